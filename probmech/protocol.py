@@ -60,6 +60,7 @@ class Sums(NamedTuple):
     total: Floats  # sum of weight * Q
     squares: Floats  # sum over blocks of (the block's sum of weight * Q) ** 2
     weight: Floats  # sum of the weights
+    fourths: Floats  # as `squares`, to the fourth power, or any larger number
 
 
 class Draws(NamedTuple):

@@ -45,7 +45,7 @@ def margin_curve(
     levels, constraints = options.levels(gamma), margin.constraints
     draws, delta = options.count("draws", draws, least=2), options.fraction("delta", delta)
     sampler = margin.sampler(options.seed_sequence(seed))
-    sums = np.zeros((3, len(levels), len(constraints.labels)))
+    sums = np.zeros((len(Sums._fields), len(levels), len(constraints.labels)))
     step = max(DRAWS_PER_UPDATE // len(levels), 2**14)
     with options.progress_bar(
         progress, total=draws * len(levels), unit=" draws", unit_scale=True

@@ -193,7 +193,7 @@ class Search:
         wanted = np.clip(GENERATION_WORK / kernel.work, FEWEST_DRAWS, MOST_DRAWS)
         size = int(np.ceil(wanted * effort * self._effort / kernel.lanes)) * kernel.lanes
         block = max(block for block in sampler.blocks if block == 1 or 32 * block <= size)
-        total, squares, weight = (x[0] for x in sampler.sums([Batch(level, size, block)]))
+        total, squares, weight, _ = (x[0] for x in sampler.sums([Batch(level, size, block)]))
         self.draws += size
 
         error = np.sqrt(np.maximum(squares - total**2 * block / size, 0))

@@ -124,10 +124,10 @@ class BatchSampler:
             for pieces in pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
         )
         kernel.compiled  # noqa: B018 (compile here, so that threads do not race to)
-        found = np.zeros((3, len(batches), wanted.sum()))
+        found = np.zeros((len(Sums._fields), len(batches), wanted.sum()))
         for batch, sums in itertools.chain.from_iterable(in_order(run, jobs)):
             found[:, batch] += sums
-        everything = np.zeros((3, len(batches), len(wanted)))
+        everything = np.zeros((*found.shape[:2], len(wanted)))
         everything[..., wanted] = found
         return Sums(*everything)
 
@@ -178,4 +178,7 @@ def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: in
         mass = weight.sum(1, dtype=float)
     if block > 1:
         draws = np.einsum("kbd->kb", draws.reshape(len(draws), -1, block))
-    return np.array([np.einsum("kb->k", draws), np.einsum("kb,kb->k", draws, draws), mass])
+    squares = np.einsum("kb,kb->k", draws, draws)
+    # Single draws come near their bounds anyway, so they are not worth another pass.
+    fourths = np.einsum("kb,kb->k", *[draws**2] * 2) if block > 1 else squares**2
+    return np.array([np.einsum("kb->k", draws), squares, mass, fourths])

@@ -146,7 +146,7 @@ class HostSampler:
             yield values
 
     def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:
-        found = np.zeros((3, len(batches), self._count))
+        found = np.zeros((len(Sums._fields), len(batches), self._count))
         for number, batch in enumerate(batches):
             for values in self._calls(batch.level, int(batch.size)):
                 found[:, number] += add_up(values.T, 0.0, None, 1)

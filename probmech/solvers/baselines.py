@@ -225,7 +225,7 @@ class _Pulls:
     def __init__(self, pool: Pool, levels: Floats, steps: int) -> None:
         self.pool, self.levels, self.ranges = pool, levels, pool.ranges
         self.counts = np.zeros(len(levels))
-        self.sums = np.zeros((len(levels), 3, len(self.ranges)))  # the fields of `Sums`
+        self.sums = np.zeros((len(levels), len(Sums._fields), len(self.ranges)))
         self.total = self.sums[:, 0]
         self.played: list[int] = []
         self.rounds = 0
@@ -253,4 +253,5 @@ class _Pulls:
         value, weight = self.pool.sampler(0).draws(np.repeat(self.levels[arms], each))
         self.rounds += 1
         weighted = np.where(weight > 0, value * weight, 0)
-        return np.stack([weighted, weighted**2, weight], axis=1).reshape(len(arms), each, 3, -1)
+        sums = np.stack(Sums(weighted, weighted**2, weight, weighted**4), axis=1)
+        return sums.reshape(len(arms), each, *sums.shape[1:])

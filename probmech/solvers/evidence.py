@@ -11,7 +11,7 @@ bet are placed against it:
 
 Both wealths are nonnegative supermartingales, so by Ville's inequality each ever reaches
 2 / delta with probability at most delta / 2. No other gap matters, which is why nothing is paid for
-the number of constraints, levels or rounds.
+the number of constraints, levels or rounds. The ledger keeps a lower bound on each wealth.
 """
 
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ import numpy as np
 
 from probmech.protocol import Floats, Mask, Sums
 from probmech.solvers.pool import Indices
+
+SMALLEST_FOURTH = 1e-280  # below this, fourth powers may have underflowed
 
 
 class Bets(NamedTuple):
@@ -36,9 +38,13 @@ class Bets(NamedTuple):
     down: Floats
 
 
-def score(bet: Floats, total: Floats, squares: Floats, bound: Floats) -> Floats:
-    """The log of an e-value against "mean <= 0", for draws >= -bound (Fan's inequality)."""
-    return bet * total / bound + (np.log1p(-bet) + bet) * squares / bound**2
+def score(bet: Floats, total: Floats, squares: Floats, bound: Floats, peak: Floats) -> Floats:
+    """At most the log wealth, sum(log(1 + bet * x / bound)), of draws x >= -min(bound, peak).
+
+    This is Fan's inequality. It holds draw by draw, so `peak` may be read off the draws themselves.
+    """
+    worst = np.maximum(bet * np.minimum(peak / bound, 1), 1e-4)  # the floor keeps the digits
+    return bet * total / bound + (np.log1p(-worst) + worst) * squares * (bet / bound / worst) ** 2
 
 
 @dataclass(frozen=True)
@@ -89,8 +95,9 @@ class Ledger:
         # The sum of a block is one draw, with bounds that are `block` times as wide.
         rows, on = levels.searchsorted(bets.levels), (np.arange(len(bets.levels)), bets.down_on)
         loss, win = self.bounds[0] * bets.blocks[:, None], self.bounds[1, on[1]] * bets.blocks
-        won = score(bets.down, -sums.total[on], sums.squares[on], win)
-        up[rows] += score(bets.up, sums.total, sums.squares, loss)
+        peak = np.maximum(sums.fourths, SMALLEST_FOURTH) ** 0.25
+        won = score(bets.down, -sums.total[on], sums.squares[on], win, peak[on])
+        up[rows] += score(bets.up, sums.total, sums.squares, loss, peak)
         down[rows] += won
         blame[rows, bets.down_on] += won
 
@@ -196,7 +203,7 @@ def shortfall(
         bet = np.minimum(stake * block, 0.5)
         won, exposure = (
             to_cell_end(values.sum(0), ledger.levels, ledger.grid)
-            for values in (score(bet, total, squares, loss), bet * draws[..., None] / loss)
+            for values in (score(bet, total, squares, loss, loss), bet * draws[..., None] / loss)
         )
         best = np.minimum(best, (goal - won) / np.maximum(exposure, 1e-300))
     return np.clip(best, 0, ledger.bounds[0])

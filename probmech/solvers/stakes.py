@@ -34,10 +34,20 @@ class Forecast(NamedTuple):
     free: Floats
 
 
-def draws_per_nat(gain: Floats, moment: Floats, bound: Floats) -> Floats:
+def kelly(gain: Floats, moment: Floats, bound: Floats, block: Floats | float) -> Floats:
+    """The share of its wealth that a bet should risk on a block. The rest is for one draw.
+
+    A block's sum could reach `block * bound`, but seldom passes `sqrt(block) * bound`.
+    """
+    edge = np.maximum(gain, 0) * bound * block
+    return np.minimum(edge / (moment + edge / np.sqrt(block)), LARGEST_BET)
+
+
+def draws_per_nat(gain: Floats, moment: Floats, bound: Floats, block: Floats | float) -> Floats:
     """About how many draws a Kelly bet takes to win one unit of log wealth."""
-    gain = np.maximum(gain, 0)
-    return 1 / (gain**2 / (2 * moment + 1.25 * gain * bound) + 1e-100)
+    bet = kelly(gain, moment, bound, block)
+    stake = bet / (bound * block)
+    return 1 / (stake * (gain - stake * moment / (2 - bet / np.sqrt(block))) + 1e-100)
 
 
 def place_bets(
@@ -57,9 +67,8 @@ def place_bets(
     else:
         blocks, variance = np.ones(len(levels)), variance[0]
 
-    edge = np.maximum(forecast.gains, 0) * bounds * blocks[:, None]
     moment = variance + blocks[:, None] * forecast.mean**2
-    up, down = np.minimum(edge / (moment + edge), LARGEST_BET)
+    up, down = kelly(forecast.gains, moment, bounds, blocks[:, None])
     down_on = (down * forecast.gains[1] / bounds[1]).argmax(1)
     down = down[np.arange(len(levels)), down_on]
     bets = Bets(levels, sizes // blocks * blocks, blocks, up, down_on, down)
@@ -101,8 +110,8 @@ def _best_blocks(
     falling = forecast.mean < 0
     gain = abs(forecast.mean) + forecast.blur
     moment = np.where(falling, hoped[:, 1], hoped[:, 0]) + blocks[..., None] * gain**2
-    bound = np.where(falling, ledger.bounds[1], ledger.bounds[0]) * blocks[..., None]
-    cost = draws_per_nat(gain, moment, bound)
+    bound = np.where(falling, ledger.bounds[1], ledger.bounds[0])
+    cost = draws_per_nat(gain, moment, bound, blocks[..., None])
 
     # One failing constraint is enough, but every pending one must be cleared.
     to_refute = cost.min(2, where=forecast.gains[1] > 0, initial=np.inf)

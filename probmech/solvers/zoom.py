@@ -119,14 +119,14 @@ def _cheapest(ledger: Ledger, lines: Lines, gaps: Mask, pairs: Floats) -> tuple[
     (starts, ends), (up_owed, down_owed) = pairs, ledger.owed()
     up_owed = np.maximum.accumulate(np.where(gaps, up_owed, 0))
     down_owed = np.maximum.accumulate(np.where(ledger.refuted, 0, down_owed)[::-1])[::-1]
-    loss, win = ledger.bounds * lines.block
+    loss, win = ledger.bounds
 
     # Up bets do not count across a grid level, so the first open cell may need draws of its own.
     fence = ledger.grid[ledger.grid.searchsorted(ledger.levels[gaps.any(1).argmax()])]
     rising = np.append(starts, fence)
-    per_nat = draws_per_nat(lines.at(rising), lines.moment, loss)
+    per_nat = draws_per_nat(lines.at(rising), lines.moment, loss, lines.block)
     to_clear = (up_owed[ledger.levels.searchsorted(rising)] * per_nat).max(1)
-    per_nat = draws_per_nat(-lines.at(ends), lines.moment, win).min(1)
+    per_nat = draws_per_nat(-lines.at(ends), lines.moment, win, lines.block).min(1)
     to_refute = down_owed[ledger.levels.searchsorted(ends, "right")] * per_nat
 
     costs = np.array(

@@ -93,7 +93,7 @@ def draws(margin, gamma, size=1000, seed=0):
 def assert_mean(margin, gamma, expected, size=2**16, block=1):
     """The conditional mean is within 4.5 standard errors of `expected`."""
     sampler = margin.sampler(np.random.SeedSequence(0))
-    total, squares, weight = (x[0] for x in sampler.sums([Batch(gamma, size, block)]))
+    total, squares, weight, _ = (x[0] for x in sampler.sums([Batch(gamma, size, block)]))
     spread = np.sqrt(np.maximum(squares - total**2 * block / size, 0))
     if (weight != size).any():  # the weights vary too
         spread = spread + abs(total / weight) * np.sqrt(weight)

@@ -9,6 +9,8 @@ import pytest
 from numpyro.contrib.control_flow import cond, scan
 
 import probmech as pb
+from probmech.margins.nets import net
+from probmech.margins.noise import BLOCKS, Noise
 from probmech.protocol import Batch
 from tests.margins.games import (
     agreement,
@@ -125,3 +127,30 @@ def test_blocks_are_unbiased_independent_and_vary_less():
     assert abs(means.mean() - expected) < 4.5 * means.std() / 4000**0.5
     assert abs(np.corrcoef(means[1:], means[:-1])[0, 1]) < 4.5 / 4000**0.5
     assert means.var() < plain.var() / 2
+
+
+def test_fourths_bound_the_largest_block():
+    margin = pb.model_margin(paper_testbed, bounds=(-1, 1), params={"c0": 0.5})
+    for block in (1, 16):
+        pieces, whole = (
+            margin.sampler(np.random.SeedSequence(0)).sums([Batch(0.5, size, block)] * count)
+            for size, count in [(block, 500), (500 * block, 1)]
+        )
+        assert whole.total.item() == pytest.approx(pieces.total.sum())
+        assert whole.fourths.item() >= (pieces.total**4).sum() * (1 - 1e-12)
+
+
+@pytest.mark.parametrize("size", BLOCKS[1:])
+def test_a_net_has_one_point_in_each_cell_of_each_row(size):
+    cells = net(200, size, 3) // (2**32 // size)
+    assert (np.sort(cells) == np.arange(size)).all()
+
+
+@pytest.mark.parametrize("rows", [(0, 1, 2), (1, 4, 7), (2, 5, 8), (6, 7, 8)])
+def test_blocks_help_with_a_jump_in_any_rows(rows):
+    noise, seeds = Noise(9, 2**12), np.random.SeedSequence(0).spawn(40)
+    words = np.hstack([noise.words(seed, 64) for seed in seeds])
+    inside = (words[list(rows)] / 2**32).sum(0) < 1  # a corner of the cube, of volume 1/6
+    means = inside.reshape(-1, 64).mean(1)
+    assert abs(means.mean() - 1 / 6) < 4.5 * means.std() / len(means) ** 0.5
+    assert 64 * means.var() < 0.6 * (1 / 6) * (5 / 6)

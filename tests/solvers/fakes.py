@@ -79,19 +79,23 @@ class FakeSampler:
         if self.margin.share < 1:
             count = self.rng.binomial(count, self.margin.share)
         if self.margin.values is None:
-            return count * mean, count * block * mean**2, count
+            return count * mean, count * block * mean**2, count, count * block**3 * mean**4
         low, high = self.margin.values
         chance = np.clip((mean - low) / np.subtract(high, low), 0, 1)
         if block == 1:
             highs = self.rng.binomial(count, chance)
             lows = count - highs
-            return lows * low + highs * high, lows * np.square(low) + highs * np.square(high), count
+            total, squares, fourths = (
+                lows * np.power(low, k) + highs * np.power(high, k) for k in (1, 2, 4)
+            )
+            return total, squares, count, fourths
         gain = self.margin.gain(block) if callable(self.margin.gain) else self.margin.gain
         random = max(round(block / gain), 1)
         highs = np.arange(random + 1)[:, None]
         value = highs * high + (random - highs) * low + (block - random) * mean
         counts = self.rng.multinomial(size // block, _binomial_pmf(random, chance).T).T
-        return (counts * value).sum(0), (counts * value**2).sum(0), count
+        total, squares, fourths = ((counts * value**k).sum(0) for k in (1, 2, 4))
+        return total, squares, count, fourths
 
     def draws(self, levels):
         self.margin.before()

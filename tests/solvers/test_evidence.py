@@ -22,7 +22,7 @@ def play(ledger, level, total, squares, *, up=0.0, down=0.0, on=0, block=1):
     """One batch in which every constraint has the same draws."""
     ones = np.ones((1, ledger.up.shape[1]))
     bets = Bets(*np.array([[level], [block], [block]]), up * ones, np.array([on]), np.array([down]))
-    return ledger.after(bets, Sums(total * ones, squares * ones, ones))
+    return ledger.after(bets, Sums(total * ones, squares * ones, ones, squares**2 * ones))
 
 
 def toss(ledger, rng, level, block=1, **bets):
@@ -95,7 +95,26 @@ def test_cheating_cannot_clear_the_truth(cheat):
 @given(st.floats(0, 0.999), st.floats(0.01, 100), st.floats(1e-3, 1e3))
 def test_a_score_is_a_fair_bet_at_best(bet, bound, win):
     values, chances = np.array([-bound, win]), np.array([win, bound]) / (win + bound)  # mean 0
-    assert chances @ np.exp(score(bet, values, values**2, bound)) <= 1 + 1e-12
+    assert chances @ np.exp(score(bet, values, values**2, bound, abs(values))) <= 1 + 1e-12
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.floats(0, 0.999),
+    st.lists(st.floats(-1, 50), min_size=1, max_size=30),
+    st.sampled_from([1, 0.1, 1e-3, 1e-6]),
+)
+def test_the_ledger_never_credits_more_than_a_bet_won(bet, draws, scale):
+    draws = scale * np.array([draws])
+    bets = Bets(*np.ones((3, 1)), np.array([[bet]]), np.zeros(1, int), np.zeros(1))
+    sums = Sums(*((draws**power).sum(1, keepdims=True) for power in (1, 2, 0, 4)))
+    assert fresh().after(bets, sums).up[-1, 0] <= np.log1p(bet * draws).sum() + 1e-12
+
+
+def test_draws_far_inside_their_bounds_are_credited_nearly_in_full():
+    draws = np.random.default_rng(0).normal(1e-4, 0.01, 10**5)
+    found = score(0.9, draws.sum(), draws @ draws, 1, abs(draws).max())
+    assert found == pytest.approx(np.log1p(0.9 * draws).sum(), abs=0.2)
 
 
 def test_each_side_must_reach_two_over_delta():

@@ -135,7 +135,7 @@ def test_contradictory_evidence_is_reported_as_a_conflict():
     levels, sizes, ones = np.array([0, 0.25, 0.4, 0.5]), np.full(4, 100.0), np.ones(4)
     total = np.array([[100.0], [100], [-100], [100]])
     bets = Bets(levels, sizes, ones, 0.5 * (total > 0), np.zeros(4, int), 0.5 * (total[:, 0] < 0))
-    sums = Sums(total, abs(total), abs(total))
+    sums = Sums(total, *[abs(total)] * 3)
     tally = Tally.open(np.ones(1), np.arange(1), grid).after(levels, sizes, ones, sums)
     outcome = betting.conclude(betting.Run(ledger.after(bets, sums), tally), 0.01, "budget")
     assert (outcome.stopped, outcome.lower, outcome.upper) == ("conflict", 0.25, 0.4)
