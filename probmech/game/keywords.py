@@ -10,6 +10,14 @@ import numpy as np
 from probmech.protocol import ModelError
 
 RESERVED = ("game", "index")
+_NOT_PARAMETERS = {
+    "index": (
+        "Only a strategy, an agent or a deviation acts for one participant. Other functions see "
+        "them all, and a utility returns an entry for each: use jnp.arange(n) to tell them apart."
+    ),
+    "game": "Only the functions that a game calls are offered it.",
+    "gamma": "Only an agent or a model sees the level, and takes it by position, before any `*`.",
+}
 
 
 class Params(Mapping[str, Any]):
@@ -69,7 +77,10 @@ def _numeric(name: str, value: Any) -> Any:
 def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
-    return getattr(function, "__name__", type(function).__name__)
+    inner = getattr(function, "solve", getattr(function, "model", function))
+    return getattr(
+        inner if inspect.isfunction(inner) else function, "__name__", type(function).__name__
+    )
 
 
 def located(function: Callable[..., Any]) -> str:
@@ -123,7 +134,8 @@ def call(
         elif required:
             raise ModelError(
                 f"{located(function)} asks for {name!r}, which nothing supplies. Known names here: "
-                f"{sorted([*params, *extra])}. Add it to params, or give it a default."
+                f"{sorted([*params, *extra])}. "
+                + _NOT_PARAMETERS.get(name, "Add it to params, or give it a default.")
             )
     return function(*args, **filled)
 
@@ -135,6 +147,11 @@ def _check_positional(function: Callable[..., Any], given: int, known: list[str]
     arguments, slots = signature.parameters.values(), _slots(signature)
     for slot in slots[given:]:
         # One with a default would otherwise keep it, and silently ignore the parameter.
+        if slot.name in _NOT_PARAMETERS.keys() - known and slot.default is slot.empty:
+            raise ModelError(
+                f"{located(function)} is called with {given} positional argument(s), so nothing "
+                f"fills {slot.name!r}. {_NOT_PARAMETERS[slot.name]}"
+            )
         if slot.name in known or slot.default is slot.empty:
             raise ModelError(
                 f"{located(function)} is called with {given} positional argument(s), so nothing "

@@ -27,6 +27,7 @@ class View(Protocol):
     desired: Floats  # the desired strategy as a policy
     uniform: Floats
     precision: float  # how far one draw can move an estimated table; 0 if tables are exact
+    error: float  # the largest standard error of a difference within a row; 0 if tables are exact
 
     def note(self, text: str) -> None:
         """Add a sentence to the summary of any result that uses this agent."""

@@ -28,6 +28,22 @@ def describe(value: ArrayLike) -> str:
     return f"{array:.6g}" if array.dtype.kind == "f" else str(array)
 
 
+class Listed(np.ndarray):
+    """The values of a space: a NumPy array that a model may also index with a draw."""
+
+    def __getitem__(self, key: Any) -> Any:
+        traced = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(key))
+        plain = np.asarray(self)
+        return jnp.asarray(plain)[key] if traced else plain[key]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        plain = np.asarray(array)
+        return plain[()] if return_scalar else plain
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
 class Finite:
     """A finite set of numbers, or of rows of numbers.
 
@@ -48,7 +64,7 @@ class Finite:
     """
 
     def __init__(self, values: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
-        self.values = _distinct_numbers(values)
+        self.values: np.ndarray = _distinct_numbers(values).view(Listed)
         self.size: int = len(self.values)
         self.shape: tuple[int, ...] = self.values.shape[1:]
         self.labels = None if labels is None else tuple(map(str, labels))
@@ -117,7 +133,7 @@ class Rankings(Finite):
                 f"{self!r} has too many rankings to list (the limit is {MOST_RANKED} items). "
                 "Let pb.worst_deviation search them."
             )
-        return np.array(list(itertools.permutations(range(self.n))))
+        return np.array(list(itertools.permutations(range(self.n)))).view(Listed)
 
     def index(self, value: ArrayLike) -> jax.Array:
         """The position of a ranking in `values`, from its Lehmer code."""
@@ -162,7 +178,8 @@ class Interval:
     def values(self) -> Any:
         """The grid."""
         share = np.arange(self.grid) / (self.grid - 1)
-        return self.low * (1 - share) + self.high * share
+        grid = self.low * (1 - share) + self.high * share
+        return grid.view(Listed) if isinstance(grid, np.ndarray) else grid
 
     def index(self, value: ArrayLike) -> jax.Array:
         """The position of the nearest grid point."""

@@ -55,6 +55,17 @@ def per_column(ends: tuple[Any, Any], count: int) -> tuple[Any, Any]:
     return np.broadcast_to(ends[0], count), np.broadcast_to(ends[1], count)
 
 
+def foregone(constraints: Constraints) -> tuple[str, ...]:
+    """A note if the bounds alone settle the question, which is seldom meant."""
+    advice = "Check that the bounds and the threshold, or epsilon, are on the same scale."
+    if (lost := constraints.high < 0).any():
+        label = constraints.labels[lost.argmax()]
+        return (f"No value within the bounds satisfies '{label}'. {advice}",)
+    if len(constraints.labels) and (constraints.low >= 0).all():
+        return (f"No value within the bounds can break a constraint. {advice}",)
+    return ()
+
+
 class BaseMargin(ABC):
     """A margin is frozen. `with_params` makes a copy, which forgets its cached properties."""
 
@@ -77,8 +88,13 @@ class BaseMargin(ABC):
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
 
+    def _settings(self) -> dict[str, str]:
+        """What tells this margin from others with the same constraints."""
+        return {}
+
     def __repr__(self) -> str:
         labels = self.constraints.labels
+        shown = self._settings() | ({"params": repr(self.params)} if self.params else {})
         lines = [f"<{type(self).__name__} with {len(labels)} constraint(s)>"]
         lines += [f"  {label}" for label in labels[:6]] + ["  ..."] * (len(labels) > 6)
-        return "\n".join(lines + [f"  params: {self.params!r}"] * bool(self.params))
+        return "\n".join(lines + [f"  {name}: {value}" for name, value in shown.items()])

@@ -19,7 +19,7 @@ from probmech.margins.interpolation import between_levels, solve_levels
 from probmech.margins.noise import Noise
 from probmech.margins.play import Agent
 from probmech.margins.policies import Policies
-from probmech.margins.program import Cache, Program, any_fault, first_fault
+from probmech.margins.program import Cache, Model, Program, any_fault, first_fault
 from probmech.margins.run import Run
 from probmech.margins.stage import each_agent
 from probmech.protocol import ModelError
@@ -89,6 +89,23 @@ def _interpolated(game: Game, agent: Agent, params: Params, gamma: Array) -> Any
     return between_levels(solved, gamma)
 
 
+def playing(game: Game, agent: Agent, strategy: str = "agent") -> Model:
+    """A model of every agent's type, desired action and action.
+
+    The strategy's stage is named `strategy`. By default it shares the agent's noise.
+    """
+
+    def model(run: Run, gamma: Array, params: Any) -> Any:
+        own = game.at(Params(params))
+        types = play.draw_world(run, own).types
+        desired = each_agent(
+            run, (strategy,), lambda t, index: own.call(own.strategy, t, index=index), types
+        )
+        return types, desired, play.act(run, own, agent, types, gamma, check=False)
+
+    return model
+
+
 def sample_actions(
     game: Game, agent: Agent, levels: ArrayLike, *, draws: int, seed: int
 ) -> tuple[Any, Any, Any]:
@@ -98,16 +115,8 @@ def sample_actions(
     """
     play.require_game(game, agent)
 
-    def model(run: Run, gamma: Array, params: Any) -> Any:
-        own = game.at(Params(params))
-        types = play.draw_world(run, own).types
-        desired = each_agent(
-            run, ("agent",), lambda t, index: own.call(own.strategy, t, index=index), types
-        )
-        return types, desired, play.act(run, own, agent, types, gamma, check=False)
-
     params = game.params.copy()
-    program = Program(model, params, exact=False, x64=False)
+    program = Program(playing(game, agent), params, exact=False, x64=False)
     words = Noise(program.rows, draws).words(options.seed_sequence(seed))
     kernel = jax.vmap(program, in_axes=(None, None, None, 1))
     compiled = program.compile("actions", kernel, np.float64(0), program.tables, params, words)

@@ -39,6 +39,7 @@ _CURES: tuple[tuple[type[Exception], str], ...] = (
     ),
 )
 _DRAW = 'Draw one value with numpyro.sample("name", law), or n of them from law.expand([n]).'
+_TOO_LARGE = "Write a whole number past 2**31 as a float, such as 3e9, or pass it in params."
 # These come as plain built-in errors.
 _CURES_BY_TEXT = {
     "immutable": "JAX arrays cannot be assigned into. Write x = x.at[i].set(value).",
@@ -66,6 +67,9 @@ _CURES_BY_TEXT = {
         "so write (a < b) & (c < d)."
     ),
     "sample() got an unexpected": _DRAW,
+    "An overflow was encountered": _TOO_LARGE,
+    "too large to convert to int32": _TOO_LARGE,
+    "out of bounds for int32": _TOO_LARGE,
 }
 
 

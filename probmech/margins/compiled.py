@@ -3,15 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
 from jax import Array
 
-from probmech.game.keywords import Params, keywords
-from probmech.margins import graphs, habits, indexing, outside
-from probmech.margins.base import BaseMargin, changed, refuse_unread
+from probmech.game.game import Game
+from probmech.game.keywords import Params, keywords, name_of
+from probmech.game.spaces import Listed
+from probmech.margins import graphs, habits, indexing, outside, precision, rationality
+from probmech.margins.base import BaseMargin, changed, foregone, refuse_unread
 from probmech.margins.batching import BatchSampler, Plan
 from probmech.margins.enumeration import QUICK_COST, Enumeration, Enumerator, Summand, stack
 from probmech.margins.fingerprint import fingerprint
@@ -37,6 +39,17 @@ class Part(Protocol):
     def policies(self, params: Params, number: int) -> Policies | None: ...
 
 
+@runtime_checkable
+class Played(Protocol):
+    """A part in which agents play a game."""
+
+    @property
+    def game(self) -> Game: ...
+
+    @property
+    def agent(self) -> Any: ...
+
+
 class Listing(NamedTuple):
     constraints: Constraints
     columns: np.ndarray  # which of the computed values are constraints
@@ -49,15 +62,6 @@ def _run_parts(parts: Mapping[int, Part], run: Run, gamma: Array, inputs: Any) -
         terms += part(run, gamma, params, own)
         run.read |= params.read
     return terms
-
-
-def _needs_64_bits(inputs: Any) -> bool:
-    """float32 cannot resolve a narrow range far from 0, and products of large int32 wrap around."""
-    ends = (own["bounds"] for own in inputs)
-    integers = (leaf for leaf in jax.tree.leaves(inputs) if leaf.dtype.kind in "iu")
-    return any((abs(low) > 100 * (high - low)).any() for low, high in ends) or any(
-        (abs(leaf) >= 2**15).any() for leaf in integers
-    )
 
 
 class CompiledMargin(BaseMargin):
@@ -90,20 +94,35 @@ class CompiledMargin(BaseMargin):
         self._digest = graphs.digest(graph)
         habits.refuse_slips(graph.jaxpr)
         doubtful = bool(indexing.suspects(graph.jaxpr))
-        del graph  # see `graphs.own_copy`
+        self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
+        graph = None  # see `graphs.own_copy`
         if graphs.digest(self._rehearse()[1]) != self._digest:
             raise outside.frozen_randomness()
         solvers = [agent.solve for agent, _ in run.policies.values()]
         refuse_unread(self.params, read.union(run.read, *map(keywords, solvers)))
         self._has_policies = bool(solvers)
         spans = self.constraints.high - self.constraints.low
+        if self._arithmetic.needs_64_bits(self._sampling_inputs):
+            precision.Arithmetic(self._rehearse(x64=True)[1]).refuse_overflow(self._sampling_inputs)
         if doubtful:
             indexing.refuse_harmful(self.plan(), spans)
 
-    def _rehearse(self) -> tuple[Run, Any]:
-        parts, inputs = self._as_made
-        with tracing(False):
+    def _rehearse(self, made: Any = None, x64: bool = False) -> tuple[Run, Any]:
+        parts, inputs = made or self._as_made
+        with tracing(x64):
             return rehearse(lambda run, *x: (_run_parts(parts, run, *x), run.faults), inputs, False)
+
+    @property
+    def _arithmetic(self) -> precision.Arithmetic:
+        now = dict(enumerate(self.parts)), self._sampling_inputs
+        return self._cache.get(
+            "arithmetic", now[1], lambda: precision.Arithmetic(self._rehearse(now)[1])
+        )
+
+    @cached_property
+    def _wide(self) -> bool:
+        inputs = self._sampling_inputs
+        return precision.are_extreme(inputs) or self._arithmetic.needs_64_bits(inputs)
 
     def _refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
@@ -115,10 +134,11 @@ class CompiledMargin(BaseMargin):
             )
 
     def _inputs(self, params: Params, exact: bool) -> list[Any]:
-        return [
+        inputs = [
             part.inputs(self._own_params(params, number), exact)
             for number, part in enumerate(self.parts)
         ]
+        return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Listed) else x, inputs)
 
     def _policies_at(self, params: Params) -> list[Policies | None]:
         return [
@@ -144,8 +164,21 @@ class CompiledMargin(BaseMargin):
 
     @property
     def notes(self) -> tuple[str, ...]:
+        slips = *foregone(self.constraints), *self._irrationality
         solved = [note for policies in self._policies if policies for note in policies.notes]
-        return (*self._remarks(), *dict.fromkeys(solved))
+        return (*slips, *self._remarks(), *dict.fromkeys(solved))
+
+    @cached_property
+    def _irrationality(self) -> tuple[str, ...]:
+        part, params = self.parts[0], self._own_params(self.params, 0)
+        # A policy is solved only at the levels that were asked about.
+        if self._has_policies or not isinstance(part, Played):
+            return ()
+        return rationality.notes(part.game, part.agent, params, self._cache, self._wide)
+
+    def _settings(self) -> dict[str, str]:
+        part = self.parts[0]
+        return {"agent": name_of(part.agent)} if isinstance(part, Played) else {}
 
     def fingerprint(self) -> str:
         program = self.plan().kernel.program
@@ -183,7 +216,7 @@ class CompiledMargin(BaseMargin):
         return [np.zeros(3, int)]
 
     def _kernel(self, inputs: Any) -> Kernel:
-        x64 = bool(jax.enable_x64.value) or _needs_64_bits(inputs)
+        x64 = bool(jax.enable_x64.value) or self._wide
 
         def build() -> Kernel:
             self._refuse_changes()

@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from probmech.game.keywords import located, positionals
+from probmech.game.spaces import Listed
 from probmech.margins import graphs
 from probmech.origin import is_users
 from probmech.protocol import ModelError
@@ -28,6 +29,7 @@ class Place(NamedTuple):
 
     code: CodeType
     offset: int
+    called: str  # the function of JAX that it called
 
     @property
     def instructions(self) -> list[dis.Instruction]:
@@ -40,6 +42,14 @@ class Place(NamedTuple):
     def is_subscript(self) -> bool:
         own = self.instructions[0]
         return own.opname == "BINARY_SUBSCR" or (own.opname, own.argrepr) == ("BINARY_OP", "[]")
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """The names of the keyword arguments of this call."""
+        before = [i for i in _instructions(self.code) if i.offset < self.instructions[0].offset]
+        last = next(i for i in reversed(before) if i.opname != "PRECALL")
+        named = last.opname == "KW_NAMES" or self.instructions[0].opname == "CALL_KW"
+        return self.code.co_consts[last.arg or 0] if named else ()
 
     def error(self, text: str) -> ModelError:
         file = self.code.co_filename
@@ -55,10 +65,12 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 def _place_of(equation: Any) -> Place | None:
     """Where the user asked JAX for `equation`. None if a library did."""
-    traceback = equation.source_info.traceback
+    traceback, called = equation.source_info.traceback, ""
     for code, offset in zip(*traceback.raw_frames(), strict=True) if traceback else ():
-        if not code.co_filename.startswith(_JAX):
-            return Place(code, offset) if is_users(code.co_filename) else None
+        if code.co_filename.startswith(_JAX):
+            called = code.co_qualname
+        elif code is not Listed.__getitem__.__code__:
+            return Place(code, offset, called) if is_users(code.co_filename) else None
     return None
 
 

@@ -75,6 +75,7 @@ def incentive_margin(
     <IncentiveMargin with 2 constraint(s)>
       agent 0, type 0 -> 1
       agent 0, type 1 -> 0
+      agent: bad_mouther
     """
     play.require_game(game, agent)
     play.require_utility(game)
@@ -190,6 +191,9 @@ class IncentiveMargin(CompiledMargin):
     def cases(self) -> Sequence[np.ndarray]:
         return list(np.transpose(np.unravel_index(self._listing.columns, self.part.shape())))
 
+    def _settings(self) -> dict[str, str]:
+        return super()._settings() | ({"epsilon": f"{self.epsilon:g}"} if self.epsilon else {})
+
     def _offset(self, params: Params) -> float:
         return self.epsilon
 
@@ -226,7 +230,7 @@ class IncentiveMargin(CompiledMargin):
             return np.array(False)
         inputs = {name: inputs[name] for name in inputs.keys() - {"bounds", "ceiling"}}
         if not part.conditioning:
-            inputs["types"] = part.game.types.values  # type: ignore[union-attr]
+            inputs["types"] = np.asarray(part.game.types.values)  # type: ignore[union-attr]
         found = repeats_desired(part.game, part.choices, part.roles, inputs, part.cache)
         return found if part.conditioning else np.all(found, axis=1)[:, None]
 

@@ -1,7 +1,7 @@
-"""Refuse a read out of range, or a fraction stored among integers, if the margin depends on it.
+"""Refuse an index out of range, or a fraction stored among integers, if the margin depends on it.
 
-JAX clamps the one and truncates the other. Neither does harm if the value is then masked, so a
-pilot run disturbs such values and looks for a change in the margin.
+JAX clamps such a read, drops such a write, and truncates the fraction. None does harm if the value
+is then masked, so a pilot run disturbs such values and looks for a change in the margin.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Literal
 
 from probmech.margins import graphs
 from probmech.margins.batching import Plan
@@ -20,6 +19,8 @@ from probmech.margins.habits import Place, users_equations
 from probmech.margins.kernel import CALL_WORK
 from probmech.margins.noise import Noise
 from probmech.margins.program import LIGHT, Output, Program, Tables
+from probmech.margins.rewrite import Graph, Step
+from probmech.margins.sizes import carried
 from probmech.protocol import Floats, ModelError
 
 _READS = ("gather", "dynamic_slice")
@@ -29,17 +30,24 @@ NOTICEABLE = 1e-4  # of a constraint's range; disturbed values that cancel still
 
 
 def suspects(jaxpr: Any) -> list[tuple[Any, Place]]:
-    """A user's `x[i]` with an index that may be out of range, and `.at[i].set` that truncates."""
+    """A user's `x[i]` and `x.at[i].set(v)`, where `i` may be out of range or `v` cut off."""
     found, stored = [], None
     for equation, place in users_equations(jaxpr):
         name, source = equation.primitive.name, next(iter(equation.invars), None)
         if name.startswith("scatter"):
             stored = place, equation.outvars[0]
         read = name in _READS and place.is_subscript and not _is(source, jax.dtypes.prng_key)
+        write = name.startswith("scatter") and _is_plain_update(place)
         cast = name == "convert_element_type" and stored == (place, source)
-        if read or (cast and _is(source, np.floating) and _is(equation.outvars[0], np.integer)):
+        truncated = cast and _is(source, np.floating) and _is(equation.outvars[0], np.integer)
+        if read or write or truncated:
             found.append((equation, place))
     return found
+
+
+def _is_plain_update(place: Place) -> bool:
+    """A `mode=` says what is meant, and functions such as `bincount` drop on purpose."""
+    return place.called.startswith("_IndexUpdateRef.") and "mode" not in place.keywords
 
 
 def _is(var: Any, kind: type) -> bool:
@@ -97,73 +105,60 @@ def _draw(
     words: Array,
 ) -> tuple[Array, Array]:
     each = {key: nudges[number] for key, number in numbers.items()}
-    flat = _evaluate(each, program.closed, *jax.tree.leaves((gamma, tables, inputs, words)))
+    flat = _Disturbed(program.closed, each)(*jax.tree.leaves((gamma, tables, inputs, words)))
     output: Output = jax.tree.unflatten(jax.tree.structure(program.shapes), flat)
     value, weight = sum(term.value for term in output.result), output.result[0].weight
     # A disturbed weight matters as well, but its scale is not that of the constraint.
     return jnp.where(weight > 0, value * jnp.minimum(weight, 1), 0).ravel(), output.faulty
 
 
-def _evaluate(nudges: Mapping[int, Array], closed: Any, *args: Any) -> list[Any]:
-    """Run a graph, disturbing the equations that `nudges` lists by their `id`."""
-    jaxpr = closed.jaxpr
-    constants = map(graphs.own_copy, jaxpr.constvars, closed.consts)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *args], strict=True))
+class _Disturbed(Graph):
+    """A graph that disturbs the equations that `nudges` lists by their `id`.
 
-    def find(var: Any) -> Any:
-        return var.val if isinstance(var, Literal) else values[var]
+    A while loop is left alone, since disturbed it might never end.
+    """
 
-    for equation in jaxpr.eqns:
-        operands = [*map(find, equation.invars)]
-        results = _apply(nudges, equation, operands)
-        if id(equation) in nudges:
-            results = [_disturbed(equation, operands, results[0], nudges[id(equation)])]
-        values.update(zip(equation.outvars, results, strict=True))
-    return [*map(find, jaxpr.outvars)]
+    def __init__(self, closed: Any, nudges: Mapping[int, Array]) -> None:
+        super().__init__(closed, {})
+        self._nudges = nudges
 
-
-def _apply(nudges: Mapping[int, Array], equation: Any, operands: list[Any]) -> list[Any]:
-    """One equation's results. A while loop is left alone, since disturbed it might never end."""
-    primitive, params = equation.primitive, equation.params
-    if primitive.name == "jit":
-        return _evaluate(nudges, params["jaxpr"], *operands)
-    if primitive.name == "cond":
-        branches = [partial(_evaluate, nudges, branch) for branch in params["branches"]]
-        return lax.switch(operands[0], branches, *operands[1:])
-    if primitive.name == "scan":
-        return _scan(nudges, equation, operands)
-    with equation.ctx.manager:
-        result = primitive.bind(*operands, **primitive.get_bind_params(params))
-    return result if primitive.multiple_results else [result]
+    def _bind(self, step: Step, *operands: Any) -> list[Any]:
+        equation, nudges = step.equation, self._nudges
+        if step.name == "cond":
+            branches = [_Disturbed(branch, nudges) for branch in equation.params["branches"]]
+            return lax.switch(operands[0], branches, *operands[1:])
+        if step.name == "scan":
+            return _scan(nudges, equation, [*operands])
+        results = super()._bind(step, *operands)
+        if id(equation) not in nudges:
+            return results
+        result, nudge = results[0], nudges[id(equation)]
+        return [jnp.where(nudge == 0, result, _otherwise(equation, operands, result, nudge))]
 
 
 def _scan(nudges: Mapping[int, Array], equation: Any, operands: list[Any]) -> list[Any]:
-    body = equation.params["jaxpr"]
-
-    def unsliced(variables: Any, avals: Any) -> int:
-        return sum(var.aval.ndim == aval.ndim for var, aval in zip(variables, avals, strict=True))
-
-    whole = unsliced(equation.invars, body.in_avals)
-    carried = unsliced(equation.outvars, body.out_avals)
+    body, at = _Disturbed(equation.params["jaxpr"], nudges), carried(equation)
 
     def step(carry: list[Any], sliced: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = _evaluate(nudges, body, *operands[: whole - carried], *carry, *sliced)
-        return results[:carried], results[carried:]
+        results = body(*operands[: at.start], *carry, *sliced)
+        return results[: len(carry)], results[len(carry) :]
 
     options = {name: equation.params[name] for name in ("length", "reverse")}
-    carry, stacked = lax.scan(step, operands[whole - carried : whole], operands[whole:], **options)
+    carry, stacked = lax.scan(step, operands[at], operands[at.stop :], **options)
     return [*carry, *stacked]
 
 
-def _disturbed(equation: Any, operands: list[Any], result: Array, nudge: Array) -> Array:
-    """`result`, but with another value wherever JAX made one up, unless `nudge` is 0."""
-    source = operands[0]
-    if equation.primitive.name == "convert_element_type":
-        outward = jnp.where(source > 0, jnp.ceil(source), jnp.floor(source))
-        return jnp.where(nudge == 0, result, outward.astype(result.dtype))
+def _otherwise(equation: Any, operands: Any, result: Array, nudge: Array) -> Array:
+    """`result`, but with another value wherever JAX made one up."""
+    source, primitive = operands[0], equation.primitive
+    if primitive.name == "convert_element_type":
+        return jnp.where(source > 0, jnp.ceil(source), jnp.floor(source)).astype(result.dtype)
+    if primitive.name.startswith("scatter"):
+        nearest = {"mode": lax.GatherScatterMode.CLIP, "unique_indices": False}
+        return primitive.bind(*operands, **equation.params | nearest)
     # Another entry of the same array is a value that the rest of the model can cope with.
     other = jnp.where(nudge > 0, jnp.max(source), jnp.min(source))
-    return jnp.where((nudge == 0) | _in_range(equation, operands), result, other)
+    return jnp.where(_in_range(equation, operands), result, other)
 
 
 def _in_range(equation: Any, operands: list[Any]) -> Array:
@@ -181,6 +176,12 @@ def _error(equation: Any, place: Place) -> ModelError:
         return place.error(
             "This stores a fraction in an array of integers, which cuts it off. Start from "
             "jnp.zeros(n) or x.astype(float), or round the value yourself."
+        )
+    if equation.primitive.name.startswith("scatter"):
+        return place.error(
+            "An index is out of range on some draws. JAX drops this write, and the margin depends "
+            "on it. Indices run from 0 to len(x) - 1. If dropping is meant, write "
+            'x.at[i].set(value, mode="drop").'
         )
     return place.error(
         "An index is out of range on some draws. JAX reads the nearest entry in its place, and the "

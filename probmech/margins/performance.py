@@ -99,6 +99,7 @@ def performance_margin(
     ...                       threshold=0.4, bounds=(0, 1))
     <PerformanceMargin with 1 constraint(s)>
       revenue >= 0.4
+      agent: <lambda>
     """
     play.require_game(game, agent)
     if not callable(objective):

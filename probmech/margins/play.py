@@ -9,7 +9,7 @@ from jax import Array
 
 from probmech.game import bounds
 from probmech.game.game import Game
-from probmech.game.keywords import Params
+from probmech.game.keywords import Params, located
 from probmech.game.policy import Population
 from probmech.game.spaces import ROUNDING, Interval, Space
 from probmech.margins import habits
@@ -149,6 +149,11 @@ def decide(
 
 def outcome_of(run: Run, game: Game, scene: Scene, actions: Any) -> Any:
     outcome = Stage(run, ("mechanism",)).call(game.call, game.mechanism, actions, **scene.sites)
+    if outcome is None:
+        raise ModelError(
+            f"The mechanism, {located(game.mechanism).rstrip(',')}, returned None. Add a return "
+            "statement; if the actions are all that there is to know, return those."
+        )
     run.show("actions", actions)
     run.show("outcome", outcome)
     return outcome

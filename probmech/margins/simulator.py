@@ -10,7 +10,7 @@ from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import call, keywords, name_of, numeric_params
 from probmech.game.spaces import ROUNDING
-from probmech.margins.base import BaseMargin, name_columns, per_column, refuse_unread
+from probmech.margins.base import BaseMargin, foregone, name_columns, per_column, refuse_unread
 from probmech.margins.batching import add_up
 from probmech.margins.fingerprint import fingerprint
 from probmech.protocol import (
@@ -67,7 +67,6 @@ def simulator_margin(
 class SimulatorMargin(BaseMargin):
     """See `simulator_margin`."""
 
-    notes = ("The simulator's draws are taken to be independent of each other.",)
     small = False
 
     def __init__(self, simulate: Any, bounds: Bounds, params: Any, labels: Any) -> None:
@@ -82,6 +81,11 @@ class SimulatorMargin(BaseMargin):
         ends = declared.resolve("bounds", self._bounds, self.params)
         count = self._call(np.random.default_rng(0), 0.0, 3).shape[1]
         return Constraints(name_columns(self._labels, count), *per_column(ends, count))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        assumed = "The simulator's draws are taken to be independent of each other."
+        return *foregone(self.constraints), assumed
 
     def _call(self, rng: np.random.Generator, gamma: float, size: int) -> Floats:
         result = call(self._simulate, (rng, gamma, size), self.params)

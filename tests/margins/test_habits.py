@@ -147,6 +147,41 @@ def test_a_read_out_of_range_is_refused(mechanism, quoted):
     assert quoted in refusal("out of range", mechanism=mechanism).splitlines()[-1]
 
 
+def writes_past_the_end_in_rounds(bids):
+    def one_round(pay, i):
+        return pay.at[i + 1].set(bids[i]), None  # wrong
+
+    return scan(one_round, jnp.zeros(3), jnp.arange(3))[0].sum()
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "quoted"),
+    [
+        (lambda bids: bids.at[3].set(0).max(), "at[3]"),
+        (lambda bids: jnp.zeros(3).at[bids].add(1).max(), "at[bids]"),
+        (lambda bids: jnp.zeros(3).at[bids.argmax() + 1].set(values=bids.max()).sum(), "+ 1]"),
+        (writes_past_the_end_in_rounds, "# wrong"),
+    ],
+)
+def test_a_write_out_of_range_is_refused(mechanism, quoted):
+    assert quoted in refusal("drops this write", mechanism=mechanism).splitlines()[-1]
+
+
+@pytest.mark.parametrize("space", [pb.Finite([0, 1, 2, 3]), pb.Interval(0, 3, grid=4)])
+def test_the_values_of_a_space_take_a_drawn_index(space):
+    def agent(value, gamma, *, game):
+        return game.actions.values[dropout(value, gamma)]
+
+    def too_far(value, gamma):
+        return space.values[value + 1]
+
+    game = GAME.replace(actions=space)
+    margin = pb.performance_margin(game, agent, lambda _, x: x, threshold=1, bounds=(0, 3))
+    assert pb.robustness(margin).upper.item() == pytest.approx(0.251, abs=1e-3)
+    assert "value + 1" in refusal("out of range", agent=too_far)
+    assert type(space.values[:2]) is type(space.values * 2) is np.ndarray
+
+
 def test_the_read_that_matters_is_the_one_named():
     def mechanism(bids):
         masked = jnp.where(bids[0] < 3, bids[bids[0]], 0)
@@ -173,7 +208,11 @@ def test_a_read_out_of_range_is_refused_in_any_margin():
         lambda bids: bids.at[bids[0]].get(mode="clip"),
         lambda bids: bids.at[bids].get(mode="fill", fill_value=0).sum(),
         lambda bids: bids[bids[0] - 3] + bids[jnp.minimum(bids[1], 2)],
-        lambda bids: jnp.zeros(3).at[bids].add(1).max(),
+        lambda bids: jnp.zeros(4).at[bids].add(1).max(),
+        lambda bids: jnp.zeros(3).at[bids].add(1, mode="drop").max(),
+        lambda bids: jnp.zeros(3).at[bids].add(bids < 3).max(),
+        lambda bids: jnp.where(bids[0] < 3, bids.at[bids[0]].set(0), bids).max(),
+        lambda bids: jnp.bincount(bids, length=3).max(),
         lambda bids: jnp.zeros_like(bids).at[0].set(jnp.floor(0.9 * bids[0])).sum(),
         lambda bids: bids.at[jnp.argmax(bids)].set(-jnp.inf).max(),
         lambda bids: bids.at[jnp.argmin(bids)].set(jnp.inf).min(),
@@ -292,3 +331,16 @@ def test_a_lambda_is_named_by_its_line():
 
     line = outer.__code__.co_firstlineno + 1
     assert f'"{__file__}", line {line},' in refusal("nothing fills 'index'", agent=outer())
+
+
+@pytest.mark.parametrize("utility", [lambda v, o, *, index: v, lambda v, o, index: v])
+def test_a_utility_is_told_why_it_has_no_index(utility):
+    with pytest.raises(pb.ModelError, match="an entry for each"):
+        pb.incentive_margin(GAME.replace(utility=utility), dropout)
+
+
+def test_a_mechanism_without_a_return_is_named():
+    def forgetful(bids):
+        second_price(bids) + 1
+
+    refusal("forgetful, returned None", mechanism=forgetful)

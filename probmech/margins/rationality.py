@@ -1,0 +1,54 @@
+"""A note for an agent that is not rational at level 0: a forgotten strategy, or a flipped level."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from probmech.game.game import Game, truthful
+from probmech.game.keywords import Params
+from probmech.game.spaces import describe
+from probmech.margins import graphs
+from probmech.margins.behaviour import playing
+from probmech.margins.noise import Noise
+from probmech.margins.play import Agent, settled
+from probmech.margins.program import LIGHT, Cache, Program
+
+MOST_DRAWS, MOST_WORK = 256, 2**20
+CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
+
+
+def notes(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
+    """An example of an action at level 0 that is not the desired one, if a few draws show one."""
+    values = params.copy()
+    play = cache.get(("play at 0", x64), values, lambda: _compile(game, agent, values, x64))
+    if play is None:
+        return ()
+    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(values))
+    gaps = abs(actions * 1.0 - desired).reshape(len(actions), -1).max(1)
+    if not gaps.max() > CLOSE * abs(desired * 1.0).max():
+        return ()
+    worst, own = gaps.argmax(), settled(game, params)
+    own_type = (own.types.label if own.types else describe)(types[worst])
+    label = own.actions.label if own.actions else describe
+    forgotten = "The game has no strategy=, so the desired action is the type itself. "
+    return (
+        f"The agent is not rational at γ = 0: type {own_type} plays {label(actions[worst])}, not "
+        f"the desired {label(desired[worst])}. {forgotten * (game.strategy is truthful)}"
+        "If that is not meant, pb.check_agent shows more.",
+    )
+
+
+def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray], x64: bool) -> Any:
+    """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
+    program = Program(playing(game, agent, "strategy"), params, exact=False, x64=x64)
+    types, desired, actions = program.shapes.result
+    shapes = [getattr(x, "shape", None) for x in (types, desired, actions)]
+    mixed = any(need.path[0] == "strategy" for need in program.needs)
+    if mixed or None in shapes or shapes[1] != shapes[2]:
+        return None
+    draws = int(np.clip(MOST_WORK // (graphs.work(program.jaxpr) + 1), 1, MOST_DRAWS))
+    words = Noise(program.rows, draws).words(np.random.SeedSequence(0))
+    each = jax.vmap(lambda *args: program(0.0, {}, *args).result, in_axes=(None, 1))
+    compiled = program.compile("play at 0", each, params, words, options=LIGHT)
+    return lambda params: compiled(params, words)

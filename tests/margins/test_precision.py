@@ -1,0 +1,96 @@
+"""Arithmetic that 32 bits would spoil comes out as in NumPy, or is refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+
+import probmech as pb
+
+CENTS = np.array([0, 3 * 10**9])
+
+
+def coin_margin(function, **options):
+    def model(gamma, *, price):
+        return function(numpyro.sample("heads", dist.Bernoulli(gamma)), price)
+
+    return pb.model_margin(model, bounds=(-1, 2), params={"price": 1}, **options)
+
+
+def at_heads(margin):
+    return pb.sample(margin, 1.0, draws=4, chains=1).margin.mean().item()
+
+
+def tripled(heads, _):
+    return scan(lambda x, _: (3 * x, None), heads, None, length=25)[0] / 3.0**25
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda heads, _: (heads * 10**9 * 5) / 5e9,
+        lambda heads, _: (heads * jnp.full(3, 10**9)).sum() / 3e9,
+        lambda heads, _: (heads * 30) ** 8 / 30.0**8,
+        lambda heads, _: (heads * jnp.full(4, 1000)).prod() / 1e12,
+        lambda heads, _: (heads * jnp.full(3, 30_000)) @ jnp.full(3, 30_000) / 2.7e9,
+        lambda heads, _: 2 ** (40 * heads) / 2.0**40,
+        lambda heads, _: (heads * 1e10).astype(int) / 1e10,
+        lambda heads, _: jnp.asarray(CENTS)[heads] / 3e9,
+        lambda heads, _: (1e9 + heads) - 1e9,
+        lambda heads, _: 1.0 * (heads > heads - 1e-9),
+        tripled,
+    ],
+)
+def test_large_and_tiny_amounts_come_out_right(function):
+    assert at_heads(coin_margin(function)) == pytest.approx(1)
+
+
+def test_a_later_parameter_may_call_for_64_bits():
+    margin = coin_margin(lambda heads, price: (heads * price) ** 3 / (1.0 * price) ** 3)
+    assert not margin.plan().kernel.program.x64
+    assert at_heads(margin.with_params(price=2000)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "jitter",
+    [
+        lambda: 1e-9 * numpyro.sample("jitter", dist.Uniform().expand([2])),
+        lambda: numpyro.sample("jitter", dist.Normal(0, 1e-9).expand([2])),
+    ],
+)
+def test_a_tiny_jitter_breaks_ties_fairly(jitter):
+    margin = pb.model_margin(lambda gamma: jnp.argmax(jnp.ones(2) + jitter()), bounds=(-1, 1))
+    share = pb.sample(margin, 0.0).margin.mean().item()
+    assert share == pytest.approx(0.5, abs=4 * 0.5 / 4000**0.5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda heads, price: heads * price * 100 / 100,
+        lambda heads, _: heads / (heads + 1e-12),
+        lambda heads, _: (heads * jnp.ones(3) / (heads + 1e-12)).mean(),
+        lambda heads, _: heads + 0.01 * numpyro.sample("z", dist.Normal()),
+        lambda heads, _: heads * numpyro.sample("b", dist.Beta(2.0, 3.0)) + 0.5,
+        lambda heads, _: heads + numpyro.sample("k", dist.Poisson(3.0)) * 2 % 2,
+        lambda heads, _: jax.lax.fori_loop(0, 100, lambda i, x: x + heads, 0) / 100,
+        lambda heads, _: jnp.where(heads > 0, pb.mechanisms.lottery(9), -1).argmax() / 9,
+    ],
+)
+def test_ordinary_arithmetic_keeps_the_speed_of_32_bits(function):
+    assert not coin_margin(function).plan().kernel.program.x64
+
+
+def test_a_table_that_has_32_bits_is_refused_if_it_could_wrap():
+    prices = jnp.array([0, 60_000], jnp.int32)
+    with pytest.raises(pb.ModelError, match=r"wrap around(.|\n)*prices\[heads\]"):
+        coin_margin(lambda heads, _: prices[heads] * prices[heads] / 3.6e9)
+    assert at_heads(coin_margin(lambda heads, _: prices[heads] * 1000 / 6e7)) == pytest.approx(1)
+
+
+def test_a_whole_number_past_32_bits_is_refused_with_a_cure():
+    with pytest.raises(pb.ModelError, match="as a float"):
+        coin_margin(lambda heads, _: heads * 3_000_000_000 / 3e9)
