@@ -12,19 +12,9 @@ from jax.typing import ArrayLike
 
 from probmech.agents.common import Agent, Target, declared, locate, sometimes
 from probmech.game.game import Game
+from probmech.game.game import rational as rational
 from probmech.game.spaces import Finite, Interval, Rankings
 from probmech.protocol import ModelError
-
-
-def rational(own_type: Any, gamma: ArrayLike, *, game: Game) -> Any:
-    """Play the desired strategy at every level.
-
-    Examples
-    --------
-    >>> import probmech as pb
-    >>> half_rational = pb.agents.mixture([pb.agents.rational, pb.agents.trembling])
-    """
-    return game.strategy(own_type)
 
 
 def trembling(own_type: Any, gamma: ArrayLike, *, game: Game) -> jax.Array:

@@ -148,3 +148,14 @@ class Game:
         other = copy.copy(self)
         vars(other).update(changes)
         return other
+
+
+def rational(own_type: Any, gamma: Any, *, game: Game) -> Any:
+    """Play the desired strategy at every level.
+
+    Examples
+    --------
+    >>> import probmech as pb
+    >>> half_rational = pb.agents.mixture([pb.agents.rational, pb.agents.trembling])
+    """
+    return game.strategy(own_type)

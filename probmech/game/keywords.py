@@ -70,8 +70,14 @@ def _numeric(name: str, value: Any) -> Any:
             f"Parameter {name!r} must be a number or an array of numbers, got {value!r}. "
             "Bind anything else with functools.partial."
         )
+    array = widened(array)
     array.flags.writeable = False
     return array[()]
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """Small and unsigned integers, such as pandas' category codes, would wrap around in a sum."""
+    return array.astype(np.int64) if array.dtype.kind in "iu" else array
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -4,6 +4,7 @@ import itertools
 import math
 import reprlib
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +14,16 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
+from probmech.game.keywords import widened
 from probmech.game.uniform import UniformChoice, UniformRanking
 from probmech.protocol import ModelError
 
 MOST_RANKED = 8  # the longest rankings that can be listed: 40,320 of them
 ROUNDING = 1e-6  # relative; values this close are one value computed in two ways
+_TOO_CLOSE = (
+    f"are within a relative {ROUNDING:g} of each other, so they would count as one. Measure from "
+    "a nearer origin, or list whole numbers as integers."
+)
 
 
 def describe(value: ArrayLike) -> str:
@@ -91,7 +97,26 @@ class Finite:
             return jnp.logical_and(value >= 0, value < self.size)
         if self._counts_from_zero:
             return abs(self.index(value) - value * jnp.ones(())) <= ROUNDING
-        return self._distances(value).min() <= ROUNDING * abs(self.values * 1.0).max()
+        return (self._distances(value) <= self._slack).any()
+
+    def snap(self, value: Any) -> Any:
+        """`value` without its rounding error, so that `0.1 + 0.2` ties with a listed 0.3."""
+        if not (self._has_fractions and jnp.issubdtype(jnp.result_type(value), jnp.floating)):
+            return value
+        near = (self._distances(value) <= self._slack).reshape(-1, *[1] * len(self.shape))
+        return jnp.where(near.any(), jnp.where(near, self.values, -jnp.inf).max(0), value)
+
+    @cached_property
+    def _has_fractions(self) -> bool:
+        return bool((self.values % 1).any())
+
+    @cached_property
+    def _slack(self) -> np.ndarray:
+        """How far rounding may move each value. It stays well short of the next one."""
+        sizes = abs(self.values * 1.0).reshape(self.size, -1).max(1)
+        gaps = np.diff(np.unique(self.values * 1.0))
+        nearest = gaps.min(where=gaps > 1e-12 * sizes.max(), initial=np.inf)
+        return np.maximum(ROUNDING * sizes, min(ROUNDING * sizes.max(), nearest / 4))
 
     @cached_property
     def _counts_from_zero(self) -> bool:
@@ -144,6 +169,9 @@ class Rankings(Finite):
     def contains(self, value: ArrayLike) -> jax.Array:
         return (jnp.asarray(value)[:, None] == jnp.arange(self.n)).any(0).all()
 
+    def snap(self, value: Any) -> Any:
+        return value
+
     def uniform(self) -> dist.Distribution:
         return UniformRanking(self.n)
 
@@ -170,6 +198,8 @@ class Interval:
         known = not any(callable(end) or isinstance(end, jax.core.Tracer) for end in (low, high))
         if known and not -np.inf < self.low < self.high < np.inf:
             raise ModelError(f"An Interval needs finite ends with low < high, got {self!r}.")
+        if known and (high - low) / (grid - 1) <= ROUNDING * max(abs(low), abs(high)):
+            raise ModelError(f"The grid points of {self!r} {_TOO_CLOSE}")
 
     def __repr__(self) -> str:
         return f"Interval({self.low}, {self.high}, grid={self.grid})"
@@ -177,9 +207,10 @@ class Interval:
     @property
     def values(self) -> Any:
         """The grid."""
-        share = np.arange(self.grid) / (self.grid - 1)
-        grid = self.low * (1 - share) + self.high * share
-        return grid.view(Listed) if isinstance(grid, np.ndarray) else grid
+        if any(isinstance(end, jax.core.Tracer) for end in (self.low, self.high)):
+            share = np.arange(self.grid) / (self.grid - 1)
+            return self.low * (1 - share) + self.high * share
+        return _evenly(float(self.low), float(self.high), self.grid - 1).view(Listed)
 
     def index(self, value: ArrayLike) -> jax.Array:
         """The position of the nearest grid point."""
@@ -201,6 +232,17 @@ class Interval:
 Space = Finite | Interval
 
 
+def _evenly(low: float, high: float, steps: int) -> np.ndarray:
+    """One division of whole numbers gives the very 0.3 that a user writes as a price."""
+    ends = [Fraction(end).limit_denominator(10**6) for end in (low, high)]
+    unit = math.lcm(*(end.denominator for end in ends))
+    first, last = (float(end * unit) for end in ends)
+    if (first / unit, last / unit) != (low, high):
+        first, last, unit = low, high, 1
+    taken = np.arange(1, steps)
+    return np.r_[low, (first * (steps - taken) + last * taken) / (unit * steps), high]
+
+
 def _distinct_numbers(values: Iterable[Any]) -> np.ndarray:
     try:
         array = np.array(values if hasattr(values, "__array__") else list(values))
@@ -215,5 +257,13 @@ def _distinct_numbers(values: Iterable[Any]) -> np.ndarray:
         )
     if len(np.unique(array, axis=0)) < len(array):
         raise ModelError(f"Finite lists a value twice in {array.tolist()}. Remove the repeat.")
+    if array.dtype.kind == "f" and _has_near_twins(array.reshape(len(array), -1)):
+        raise ModelError(f"Two values in {reprlib.repr(array.tolist())} {_TOO_CLOSE}")
+    array = widened(array)
     array.flags.writeable = False
     return array
+
+
+def _has_near_twins(rows: np.ndarray) -> bool:
+    ordered = np.unique(rows, axis=0)
+    return bool(np.isclose(ordered[1:], ordered[:-1], rtol=ROUNDING, atol=0).all(1).any())

@@ -18,8 +18,8 @@ _CURES: tuple[tuple[type[Exception], str], ...] = (
     ),
     (
         jax.errors.TracerArrayConversionError,
-        "NumPy and SciPy cannot work on a value that changes from draw to draw. Use jax.numpy or "
-        "jax.scipy, and look up tables with jnp.asarray(table)[i].",
+        "NumPy, SciPy and pandas cannot work on a value that changes from draw to draw. Use "
+        "jax.numpy or jax.scipy, and look up tables with jnp.asarray(table)[i].",
     ),
     (
         jax.errors.TracerIntegerConversionError,

@@ -13,7 +13,8 @@ from probmech.game.keywords import Params
 from probmech.game.policy import Population
 from probmech.game.spaces import Finite
 from probmech.margins import play
-from probmech.margins.program import LIGHT, Cache, Program, Tables, digits, first_fault
+from probmech.margins.enumeration import at_every_state
+from probmech.margins.program import LIGHT, Cache, Program, Tables, first_fault
 from probmech.margins.run import Run, unnumbered
 from probmech.protocol import Floats, ModelError, NotEnumerable
 
@@ -54,11 +55,10 @@ class ChoiceTable:
     def __call__(self, gamma: Array, tables: Tables, params: Any, index: Any) -> tuple[Array, Any]:
         """The table, and the faults met on the way."""
         game: Any = self._game
-        noise = digits(jnp.arange(self.states), self.program.bases)
 
         def for_type(row: Array) -> Any:
             inputs = {"params": params, "type": row, "index": jnp.int32(index)}
-            output = jax.vmap(lambda n: self.program(gamma, tables, inputs, n), 1)(noise)
+            output = at_every_state(self.program, gamma, tables, inputs)
             return output.chance @ jax.nn.one_hot(output.result, game.actions.size), output.faults
 
         return jax.vmap(for_type)(jnp.arange(game.types.size, dtype=jnp.int32))

@@ -237,6 +237,11 @@ class CompiledMargin(BaseMargin):
                 return [Enumerator(program) for program in programs]
             except NotEnumerable as reason:
                 return str(reason)
+            except ModelError as error:
+                if not isinstance(error.__cause__, TypeError):
+                    raise
+                # It was traced with 32 bits when it was made, so it asks for float32 or int32.
+                return f"The model does not run in 64 bits. {error}\n"
 
         found = self._cache.get("enumerators", inputs, build)
         if isinstance(found, str):

@@ -172,8 +172,10 @@ def same(first: Any, second: Any) -> Array:
     """Whether two types or actions are equal, up to rounding."""
     if not jnp.issubdtype(jnp.result_type(first, second), jnp.floating):
         return jnp.array_equal(first, second)
+    whole = any(jnp.result_type(x).kind == "i" for x in (first, second))
     first, second = first * 1.0, second * 1.0
-    return jnp.all(abs(first - second) <= ROUNDING * jnp.maximum(abs(first), abs(second)))
+    slack = ROUNDING * jnp.maximum(abs(first), abs(second))
+    return jnp.all(abs(first - second) <= (jnp.minimum(slack, 0.25) if whole else slack))
 
 
 def _like(own_type: Array, types: Array, game: Game) -> Array:

@@ -21,7 +21,8 @@ from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval
 from probmech.margins import graphs, laws, play
 from probmech.margins.conditioning import dissect, same
-from probmech.margins.program import Output, Program, Tables, digits, rehearse, tracing
+from probmech.margins.enumeration import at_every_state
+from probmech.margins.program import Program, Tables, rehearse, tracing
 from probmech.margins.run import Run, Shape
 from probmech.margins.stage import Stage
 from probmech.margins.variates import unwrap
@@ -43,11 +44,6 @@ def score(law: dist.Distribution, value: Array) -> Array:
     stand_in = jax.lax.stop_gradient(law.support.feasible_like(value))
     value = jnp.where(inside[..., *[None] * law.event_dim], value, stand_in)
     return jnp.where(inside, jnp.maximum(law.log_prob(value), IMPOSSIBLE), IMPOSSIBLE)
-
-
-def _at_every_state(program: Program, gamma: Any, tables: Tables, inputs: Any) -> Output:
-    noise = digits(jnp.arange(math.prod(program.bases)), program.bases)
-    return jax.vmap(lambda state: program(gamma, tables, inputs, state), 1)(noise)
 
 
 class _Scoring(Messenger):
@@ -175,7 +171,7 @@ class WorldDensity:
     def __call__(self, params: Any, latents: Any, types: Any) -> tuple[Array, Array, Any]:
         """Scores over (state, row of `types`, agent), each state's log weight, and the faults."""
         inputs = {"params": params, "latents": latents, "types": types}
-        output = _at_every_state(self.program, jnp.zeros(()), {}, inputs)
+        output = at_every_state(self.program, jnp.zeros(()), {}, inputs)
         scores, latent_density = output.result
         return scores, safe_log(output.chance) + latent_density, output.faults
 
@@ -252,7 +248,7 @@ class AgentDensity:
     ) -> tuple[Array, Any]:
         """The score, and the faults."""
         inputs = {"index": index, "params": params, "seen": (own_type, action)}
-        output = _at_every_state(self.program, gamma, tables, inputs)
+        output = at_every_state(self.program, gamma, tables, inputs)
         return jax.nn.logsumexp(safe_log(output.chance) + output.result), output.faults
 
 

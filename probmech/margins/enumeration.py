@@ -38,6 +38,12 @@ def _at_states(program: Program, gamma: Any, tables: Tables, inputs: Any, states
     )
 
 
+def at_every_state(program: Program, gamma: Any, tables: Tables, inputs: Any) -> Output:
+    """As `_at_states` for all states, along a first axis. It is slower, but has derivatives."""
+    noise = digits(jnp.arange(math.prod(program.bases)), program.bases)
+    return jax.vmap(lambda state: program(gamma, tables, inputs, state), 1)(noise)
+
+
 def _explain(program: Program, gamma: float, tables: Tables, inputs: Any, states: Any) -> NoReturn:
     def faulty(*args: Any) -> Array:
         return _at_states(program, *args).faulty

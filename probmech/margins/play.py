@@ -9,9 +9,10 @@ from jax import Array
 
 from probmech.game import bounds
 from probmech.game.game import Game
+from probmech.game.game import rational as rational
 from probmech.game.keywords import Params, located
 from probmech.game.policy import Population
-from probmech.game.spaces import ROUNDING, Interval, Space
+from probmech.game.spaces import ROUNDING, Finite, Interval, Space
 from probmech.margins import habits
 from probmech.margins.run import Run
 from probmech.margins.stage import Stage, as_arrays, each_agent
@@ -85,18 +86,18 @@ def draw_world(run: Run, game: Game, *given: Any, **options: Any) -> Scene:
             f"Parameters: {sorted(game.params)}; sites: {sorted(stage.sites)}."
         )
     if "only" not in options:
-        check_members(run, game.types, types, f"type from the {role}")
+        types = as_members(run, game.types, types, f"type from the {role}")
     returned = next((name for name in stage.laws if stage.sites[name] is result), None)
     return Scene(types, stage.sites, stage.laws, returned)
 
 
-def check_members(run: Run, space: Space | None, members: Any, what: str) -> None:
-    """Each of `members`, along the leading axis, must be in `space`, or at least not be NaN."""
+def as_members(run: Run, space: Space | None, members: Any, what: str) -> Any:
+    """`members` as `space` lists them. Each must be in it, or at least not be NaN."""
     if space is None:
         for leaf in jax.tree.leaves(members):
             if jnp.issubdtype(leaf.dtype, jnp.floating):
                 run.require(leaf == leaf, f"Some {what} is {{value}}.", leaf)
-        return
+        return members
     if not isinstance(members, Array):
         raise ModelError(f"Each {what} must be a number or a row, to lie in a space; got a dict.")
     if (shape := members.shape[1:]) != space.shape:
@@ -112,6 +113,7 @@ def check_members(run: Run, space: Space | None, members: Any, what: str) -> Non
     quoted = "a row with the largest entry {value}" if shape else "{value}"
     message = f"Some {what} is outside its declared space: got {quoted}. Clip it, or declare more."
     run.require(inside, message, worst)
+    return jax.vmap(space.snap)(members) if isinstance(space, Finite) else members
 
 
 def act(run: Run, game: Game, agent: Agent, types: Any, gamma: Array, check: bool = True) -> Any:
@@ -126,14 +128,7 @@ def act(run: Run, game: Game, agent: Agent, types: Any, gamma: Array, check: boo
         actions = each_agent(
             run, ("agent",), lambda own, index: game.call(agent, own, gamma, index=index), types
         )
-    if check:
-        check_members(run, game.actions, actions, "action of an agent")
-    return actions
-
-
-def rational(own_type: Any, gamma: Array, *, game: Game) -> Any:
-    """The agent that plays the desired strategy at every level."""
-    return game.strategy(own_type)
+    return as_members(run, game.actions, actions, "action of an agent") if check else actions
 
 
 def decide(
@@ -143,8 +138,8 @@ def decide(
     action = Stage(run, (role,)).call(game.call, rule, own_type, *more, index=index)
     action = as_arrays(action, role)
     one = jax.tree.map(lambda leaf: leaf[None], action)
-    check_members(run, game.actions, one, f"action of the {role}")
-    return action
+    one = as_members(run, game.actions, one, f"action of the {role}")
+    return jax.tree.map(lambda leaf: leaf[0], one)
 
 
 def outcome_of(run: Run, game: Game, scene: Scene, actions: Any) -> Any:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
 from probmech import options
 from probmech.bandits import inputs, visits
 from probmech.bandits.policies import build_policy, cautions
+from probmech.mechanisms.ties import luck
 from probmech.protocol import ModelError
 
 
@@ -31,7 +30,7 @@ def fund_best_reports(budget: int) -> Callable[[ArrayLike], jax.Array]:
 
     def best_reports(reports: ArrayLike) -> jax.Array:
         scores = _scores(reports, budget)
-        best_first = jnp.lexsort((_lottery("lottery", len(scores)), -scores))
+        best_first = jnp.lexsort((luck("lottery", len(scores)), -scores))
         funded = jnp.zeros(len(scores)).at[best_first[:budget]].set(1)
         return jnp.where(jnp.isnan(scores).any(), jnp.nan, funded)
 
@@ -98,8 +97,8 @@ def fund_by_bandit(
 
 def _funded(policy: visits.Policy, scores: jax.Array, rewards: jax.Array, budget: int) -> jax.Array:
     n = len(scores)
-    luck = visits.Luck(_lottery("lottery", n), _lottery("tie_break", policy.bins))
-    queue, plan = visits.line_up(policy, scores, luck, budget)
+    drawn = visits.Luck(luck("lottery", n), luck("tie_break", policy.bins))
+    queue, plan = visits.line_up(policy, scores, drawn, budget)
     state, _ = visits.spend(plan, rewards[queue])
     bins = jnp.searchsorted(plan.edges, jnp.arange(n), side="right") - 1
     taken = jnp.arange(n) < (plan.edges[:-1] + state.taken)[bins]
@@ -114,10 +113,6 @@ def _scores(reports: ArrayLike, budget: int) -> jax.Array:
             f"reports of shape {scores.shape}."
         )
     return scores
-
-
-def _lottery(name: str, size: int) -> jax.Array:
-    return numpyro.sample(name, dist.Uniform().expand([size]))
 
 
 def _within(values: jax.Array, scale: inputs.Scale) -> jax.Array:

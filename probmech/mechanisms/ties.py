@@ -25,8 +25,12 @@ def lottery(n: int, name: str = "lottery") -> jax.Array:
     if n <= MOST_ENUMERATED:
         return numpyro.sample(name, Rankings(n).uniform())
     # No shuffle, which would need a sort. The low digit only settles equal draws.
-    luck = numpyro.sample(name, dist.Uniform().expand([n]))
-    return (luck * min(2**23, 2**31 // n - 256)).astype(int) * n + jnp.arange(n)
+    return (luck(name, n) * min(2**23, 2**31 // n - 256)).astype(int) * n + jnp.arange(n)
+
+
+def luck(name: str, n: int) -> jax.Array:
+    """A uniform number for each of `n` entrants."""
+    return numpyro.sample(name, dist.Uniform().expand([n]))
 
 
 def highest(scores: jax.Array, tickets: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib.figure
@@ -65,9 +66,20 @@ def panels(
 def canvas(ax: Axes | None = None, size: tuple[float, float] = (7.5, 4.5)) -> tuple[Any, Axes]:
     """The user's axes and their figure, or else new ones."""
     if ax is not None:
-        return ax.figure.figure, ax  # the whole figure, also from a subfigure
+        whole: Any = ax.figure.figure  # also from a subfigure
+        if whole.canvas.manager and "inline" in matplotlib.get_backend():
+            whole._repr_mimebundle_ = partial(_shown, whole)
+        return whole, ax
     figure, (ax,) = panels(size=size)
     return figure, ax
+
+
+def _shown(figure: Any, **_: Any) -> dict[str, Any]:
+    """A notebook is showing `figure` as a cell's value, so pyplot need not show it again."""
+    import matplotlib.pyplot as plt
+
+    plt.close(figure)
+    return {}
 
 
 def escape(value: Any, width: int = 40) -> str:
