@@ -68,8 +68,9 @@ def margins(given: Any) -> list[Margin]:
     """One margin, or a list or tuple of them, as a list."""
     found = list(given) if isinstance(given, list | tuple) else [given]
     if not found or not all(isinstance(margin, Margin) for margin in found):
+        shown = repr(given) if "\n" not in repr(given) else f"a {type(given).__name__}"
         raise TypeError(
-            f"Expected one or more margins, got {given!r}. Make one with pb.incentive_margin, "
+            f"Expected one or more margins, got {shown}. Make one with pb.incentive_margin, "
             "pb.performance_margin, pb.model_margin or pb.simulator_margin."
         )
     return found

@@ -113,6 +113,13 @@ class Game:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. `params=` replaces the whole dict."""
+        fields = [field.name for field in dataclasses.fields(self)]
+        if unknown := sorted(changes.keys() - fields):
+            raise ModelError(
+                f"A game has no field {unknown[0]!r}; it has {', '.join(fields)}. To change a "
+                f"parameter, write params={{**game.params, {unknown[0]!r}: ...}}, or use a "
+                "margin's with_params."
+            )
         return dataclasses.replace(self, **changes)
 
     def call(self, function: Function, /, *args: Any, **extra: Any) -> Any:

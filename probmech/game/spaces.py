@@ -14,7 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
-from probmech.game.keywords import widened
+from probmech.game.keywords import name_of, widened
 from probmech.game.uniform import UniformChoice, UniformRanking
 from probmech.protocol import ModelError
 
@@ -197,12 +197,16 @@ class Interval:
         self.grid = self.size = int(grid)
         known = not any(callable(end) or isinstance(end, jax.core.Tracer) for end in (low, high))
         if known and not -np.inf < self.low < self.high < np.inf:
-            raise ModelError(f"An Interval needs finite ends with low < high, got {self!r}.")
+            raise ModelError(
+                f"An Interval needs finite ends with low < high, got {self!r}. Where there is no "
+                "natural end, cap it at a value that nobody would choose."
+            )
         if known and (high - low) / (grid - 1) <= ROUNDING * max(abs(low), abs(high)):
             raise ModelError(f"The grid points of {self!r} {_TOO_CLOSE}")
 
     def __repr__(self) -> str:
-        return f"Interval({self.low}, {self.high}, grid={self.grid})"
+        low, high = (name_of(end) if callable(end) else end for end in (self.low, self.high))
+        return f"Interval({low}, {high}, grid={self.grid})"
 
     @property
     def values(self) -> Any:

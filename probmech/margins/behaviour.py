@@ -36,7 +36,8 @@ def action_probs(
     """P(action | type) for the types and actions that the game lists, found by enumeration.
 
     `gamma` and `params` may be traced, so the table can be a NUTS likelihood; it is then NaN
-    where a distribution's parameters are illegal. With concrete values it is a float64 array.
+    where a distribution's parameters are illegal. With concrete values it is a float64 array,
+    and a list of levels gives a table for each.
     On an `Interval`, an action counts for its nearest grid point. At a traced level, a
     PolicyAgent's table is interpolated between 513 solved ones, and `params` must be concrete.
 
@@ -62,10 +63,13 @@ def action_probs(
     stand_ins = {name: np.ones(value.shape, value.dtype) for name, value in traced.items()}
     known = changed(game.params, {**(params or {}), **stand_ins})
     if not (traced or _is_traced(gamma) or _is_traced(index)):
-        (level,) = options.levels(gamma)
         table = ChoiceTable(game, agent, known.copy(), x64=True)
-        solved = Policies(game, agent, known, Cache()).tables(level) if table.program.tables else {}
-        return table.at(level, solved, known, int(index))  # type: ignore[arg-type]
+        policies = Policies(game, agent, known, Cache()) if table.program.tables else None
+        found = [
+            table.at(level, policies.tables(level) if policies else {}, known, int(index))  # type: ignore[arg-type]
+            for level in options.levels(gamma)
+        ]
+        return np.stack(found) if np.ndim(gamma) else found[0]
 
     values = jax.tree.map(jnp.asarray, known.copy() | traced)
     table = ChoiceTable(game, agent, values, x64=jax.enable_x64.value)

@@ -15,12 +15,20 @@ from probmech.game.spaces import Listed
 from probmech.margins import graphs, habits, indexing, outside, precision, rationality
 from probmech.margins.base import BaseMargin, changed, foregone, refuse_unread
 from probmech.margins.batching import BatchSampler, Plan
-from probmech.margins.enumeration import QUICK_COST, Enumeration, Enumerator, Summand, stack
+from probmech.margins.enumeration import (
+    LEVELS_PER_CALL,
+    QUICK_COST,
+    Enumeration,
+    Enumerator,
+    Summand,
+    stack,
+)
 from probmech.margins.fingerprint import fingerprint
 from probmech.margins.kernel import Kernel
 from probmech.margins.policies import Policies
 from probmech.margins.program import Cache, Program, Tables, rehearse, tracing
 from probmech.margins.run import Run, Term
+from probmech.margins.stage import TOO_WIDE
 from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
 
 
@@ -254,7 +262,16 @@ class CompiledMargin(BaseMargin):
             enumerators = self._enumerators(self._inputs(self.params, exact=True))
         except NotEnumerable:
             return False
-        return sum(enumerator.cost for enumerator in enumerators) <= QUICK_COST
+        quick = sum(enumerator.cost for enumerator in enumerators) <= QUICK_COST
+        guessed = any(TOO_WIDE in rule for own in enumerators for rule in own.program.shapes.faults)
+        return quick and (not guessed or self._lists_every_value())
+
+    def _lists_every_value(self) -> bool:
+        try:
+            self.expectation().means(np.zeros(1, int), np.linspace(0, 1, LEVELS_PER_CALL)[None])
+        except ModelError:
+            return False  # sampling finds any fault that is the model's own
+        return True
 
     def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> Enumeration:
         every = [changed(self.params, own) for own in settings] if settings else [self.params]

@@ -82,6 +82,13 @@ def supports(law: dist.Distribution, value: Array) -> Array:
     )
 
 
+def ends(law: dist.Distribution) -> tuple[Any, Any] | None:
+    """The least and the greatest value of a law on a run of whole numbers."""
+    if isinstance(law, dist.DiscreteUniform):
+        return law.low, law.high
+    return (0, law.total_count) if isinstance(law, (*_BINOMIAL, dist.BetaBinomial)) else None
+
+
 def listing(law: dist.Distribution) -> tuple[int, Callable[[Array], Array]] | None:
     """How many values one piece can take, and a map from 0, 1, ... to them; None if unlimited."""
     if isinstance(law, _BERNOULLI):
@@ -90,16 +97,12 @@ def listing(law: dist.Distribution) -> tuple[int, Callable[[Array], Array]] | No
         return jnp.shape(law.probs)[-1], lambda digit: digit
     if isinstance(law, UniformChoice | UniformRanking):
         return law.size, lambda digit: law.rows[digit]
-    if isinstance(law, dist.DiscreteUniform):
-        low, high = law.low, law.high
-    elif isinstance(law, (*_BINOMIAL, dist.BetaBinomial)):
-        low, high = 0, law.total_count
-    elif law.has_enumerate_support and not hasattr(law, "base_dist"):
-        values = law.enumerate_support(expand=False)
-        rows = values.reshape(-1, *law.event_shape)
+    if (span := ends(law)) is None:
+        if not law.has_enumerate_support or hasattr(law, "base_dist"):
+            return None
+        rows = law.enumerate_support(expand=False).reshape(-1, *law.event_shape)
         return len(rows), lambda digit: rows[digit]
-    else:
-        return None
+    low, high = span
     if isinstance(low, jax.core.Tracer) or isinstance(high, jax.core.Tracer):
         return None
     return int(np.max(high) - np.min(low)) + 1, lambda digit: digit + int(np.min(low))

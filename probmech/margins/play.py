@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probmech.game import bounds
@@ -19,6 +20,7 @@ from probmech.margins.stage import Stage, as_arrays, each_agent
 from probmech.protocol import ModelError
 
 Agent = Callable[..., Any] | Population
+WIDEST_WINDOW = 128
 
 
 class Scene(NamedTuple):
@@ -118,6 +120,7 @@ def as_members(run: Run, space: Space | None, members: Any, what: str) -> Any:
 
 def act(run: Run, game: Game, agent: Agent, types: Any, gamma: Array, check: bool = True) -> Any:
     """Every agent's action at level `gamma`."""
+    run.window = _window(game)
     if isinstance(agent, Population):
         stage = Stage(run, ("population",))
         actions = as_arrays(stage.call(game.call, agent.model, types, gamma), "population")
@@ -131,10 +134,18 @@ def act(run: Run, game: Game, agent: Agent, types: Any, gamma: Array, check: boo
     return as_members(run, game.actions, actions, "action of an agent") if check else actions
 
 
+def _window(game: Game) -> int:
+    """How many whole numbers the listed types and actions span, with 0 among them, if few."""
+    listed = [s for s in (game.types, game.actions) if isinstance(s, Finite) and not s.shape]
+    span = int(np.ptp(np.concatenate([[0], *(space.values for space in listed)]))) + 1
+    return span if game.actions in listed and span <= WIDEST_WINDOW else 0
+
+
 def decide(
     run: Run, game: Game, role: str, rule: Any, own_type: Any, index: Any, *more: Any
 ) -> Any:
     """One agent's action under a rule from its type, and any `more` arguments, to an action."""
+    run.window = _window(game)
     action = Stage(run, (role,)).call(game.call, rule, own_type, *more, index=index)
     action = as_arrays(action, role)
     one = jax.tree.map(lambda leaf: leaf[None], action)

@@ -59,6 +59,7 @@ class Run:
         self.read: set[str] = set()  # the parameters that were asked for
         self.faults: dict[str, Fault] = {}
         self.chance: Any = 1.0
+        self.window = 0  # how many values to list for an agent's site whose range varies
         # To tell one constraint's story, `case` picks it from the alternatives on each axis.
         self.case: Array | None = None
         self.shown: dict[str, Any] = {}

@@ -21,6 +21,10 @@ from probmech.protocol import ModelError, NotEnumerable
 
 Message = dict[str, Any]
 MOST_STATES = 10**8
+TOO_WIDE = (
+    "A site of the agent whose range varies is enumerated only as far as the game's types and "
+    "actions reach, but its number of values is {value}. Use method='betting'."
+)
 
 
 class Stage(Messenger):
@@ -122,7 +126,7 @@ class Stage(Messenger):
 
     def _enumerate(self, name: str, shape: Shape) -> Array:
         law = self.laws[name]
-        count, value_of = laws.listing(law) or (0, None)
+        count, value_of = laws.listing(law) or self._window(law) or (0, None)
         if value_of is None or count > MOST_STATES:
             raise NotEnumerable(
                 f"Site {name!r} of the {self.path[0]} ({type(law).__name__}) has too many values."
@@ -131,6 +135,15 @@ class Stage(Messenger):
         value = value_of(self.run.noise((*self.path, name), pieces, count))
         self.run.chance = self.run.chance * laws.probability(law, value).prod()
         return value
+
+    def _window(self, law: dist.Distribution) -> tuple[int, Callable[[Array], Array]] | None:
+        """List a law such as Binomial(own_type, p), on a guess at its width, which is checked."""
+        count, span = self.run.window, laws.ends(law)
+        if not (count and span and self.path[0] == "agent"):
+            return None
+        low, high = span
+        self.run.require(high - low < count, f"{TOO_WIDE}{here()}", high - low + 1)
+        return count, lambda digit: digit + jnp.asarray(low).astype(int)
 
     def _control_flow(self, msg: Message) -> Any:
         """Run the body under this handler too; NumPyro's version would hide its sites."""

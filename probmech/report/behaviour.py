@@ -26,7 +26,7 @@ SHOWN = (0.0, 0.25, 0.5, 1.0)  # the levels whose choices are drawn
 
 
 def _share(value: Any) -> str:
-    return "error" if np.isnan(value) else f"{100 * float(value):.3g}%"
+    return "error" if np.isnan(value) else f"{round(100 * float(value), 4):.3g}%"
 
 
 def _first(shares: xr.DataArray) -> str:
