@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from probmech.game import bounds, keywords
 from probmech.game.keywords import Params, name_of, numeric_params
@@ -86,6 +86,8 @@ class Game:
     params: Any = None  # given as a dict; kept as read-only `Params`
     given: Function | None = None
     focal: Sequence[int] | None = None
+    # The sites that a function was offered pass on to those that it calls, as welfare does utility.
+    _offered: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "strategy", self.strategy or truthful)
@@ -132,7 +134,10 @@ class Game:
         def strategy(own_type: Any, **more: Any) -> Any:
             return self.call(self.strategy, own_type, **{**own, **more})
 
-        game = self._with(strategy=strategy) if "game" in keywords.keywords(function) else self
+        game, extra = self, {**self._offered, **extra}
+        if "game" in keywords.keywords(function):
+            sites = {name: value for name, value in extra.items() if name != "index"}
+            game = self._with(strategy=strategy, _offered=sites)
         return keywords.call(function, args, self.params, **{**extra, "game": game})
 
     def with_strategy(self, strategy: Function) -> Self:

@@ -15,9 +15,9 @@ from jax import Array, lax
 
 from probmech.margins import graphs
 from probmech.margins.batching import Plan
-from probmech.margins.habits import Place, users_equations
 from probmech.margins.kernel import CALL_WORK
 from probmech.margins.noise import Noise
+from probmech.margins.places import Place, users_equations
 from probmech.margins.program import LIGHT, Output, Program, Tables
 from probmech.margins.rewrite import Graph, Step
 from probmech.margins.sizes import carried

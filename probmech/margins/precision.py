@@ -12,10 +12,11 @@ import numpy as np
 from jax.extend.core import Literal
 
 from probmech.margins import graphs
-from probmech.margins.habits import Place, users_equations
+from probmech.margins.places import Place, users_equations
 from probmech.margins.sizes import estimate, has_type, size_of
 
 LARGE_INTEGER = 2.0**20  # far enough below 2**31 to allow for a rough size
+LARGE_EXPONENT, LONG_PRODUCT = 80, 16  # float32 ends at exp(88) and at 1e-38
 LOST_SHARE = 2.0**-13  # of a sum; float32 keeps three digits of such a term
 _GUARDED = {"div", "log", "rsqrt", "sqrt"}  # a tiny term in their last operand only keeps off 0
 
@@ -46,6 +47,8 @@ class Arithmetic:
             if _outgrows(equation, operands, size, LARGE_INTEGER):
                 return True
             if _loses_a_term(equation, place, operands) and not self._only_guards(equation):
+                return True
+            if _leaves_float32(equation, place, operands):
                 return True
         # NumPy's integers past 2**31 have already wrapped around, to some other large number.
         constants = self._closed.consts if self._closed else ()
@@ -101,3 +104,13 @@ def _loses_a_term(equation: Any, place: Place, operands: Sequence[float]) -> boo
         equation.outvars[0].aval, np.floating
     )
     return written and adds and 0 < min(operands) < LOST_SHARE * max(operands)
+
+
+def _leaves_float32(equation: Any, place: Place, operands: Sequence[float]) -> bool:
+    """Whether a weight or a likelihood may become infinite or 0."""
+    if equation.primitive.name == "exp":
+        return operands[0] > LARGE_EXPONENT and "softmax" not in place.called
+    if equation.primitive.name != "reduce_prod":
+        return False
+    factors, product = equation.invars[0].aval, equation.outvars[0].aval
+    return has_type(product, np.floating) and factors.size >= LONG_PRODUCT * product.size

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from probmech.game.game import Game, truthful
 from probmech.game.keywords import Params
@@ -20,6 +21,8 @@ CLOSE = 1e-3  # of the largest action; a formula may keep a little away from lev
 
 def notes(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
     """An example of an action at level 0 that is not the desired one, if a few draws show one."""
+    if game.strategy is truthful and game.actions is None and game.utility is None:
+        return ()  # such a game says nothing of what agents should do
     values = params.copy()
     play = cache.get(("play at 0", x64), values, lambda: _compile(game, agent, values, x64))
     if play is None:
@@ -42,13 +45,19 @@ def notes(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> 
 def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray], x64: bool) -> Any:
     """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
     program = Program(playing(game, agent, "strategy"), params, exact=False, x64=x64)
-    types, desired, actions = program.shapes.result
-    shapes = [getattr(x, "shape", None) for x in (types, desired, actions)]
+    shapes: Any = [getattr(x, "shape", None) for x in program.shapes.result]
     mixed = any(need.path[0] == "strategy" for need in program.needs)
     if mixed or None in shapes or shapes[1] != shapes[2]:
         return None
     draws = int(np.clip(MOST_WORK // (graphs.work(program.jaxpr) + 1), 1, MOST_DRAWS))
     words = Noise(program.rows, draws).words(np.random.SeedSequence(0))
-    each = jax.vmap(lambda *args: program(0.0, {}, *args).result, in_axes=(None, 1))
-    compiled = program.compile("play at 0", each, params, words, options=LIGHT)
+
+    def kernel(params: Any, words: Array) -> list[Array]:
+        found = program.across(jnp.zeros(1), {}, params, words).result
+        full = (
+            jnp.broadcast_to(x, (*shape, draws)) for x, shape in zip(found, shapes, strict=True)
+        )
+        return [jnp.moveaxis(x, -1, 0) for x in full]
+
+    compiled = program.compile("play at 0", kernel, params, words, options=LIGHT)
     return lambda params: compiled(params, words)

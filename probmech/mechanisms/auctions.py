@@ -47,7 +47,7 @@ def quasilinear(values: ArrayLike, sale: Sale) -> jax.Array:
 
 
 def _one_bid_each(bids: ArrayLike) -> jax.Array:
-    bids = jnp.asarray(bids) * 1.0
+    bids = jnp.asarray(bids, float)
     if bids.ndim != 1:
         raise ModelError(
             f"This auction takes one number from each bidder, got bids of shape {bids.shape}. "
@@ -130,7 +130,7 @@ def vcg(units: int) -> Callable[..., Sale]:
     units = count("units", units)
 
     def vcg(bids: ArrayLike, *, reserve: ArrayLike = 0.0) -> Sale:
-        bids = jnp.asarray(bids) * 1.0
+        bids = jnp.asarray(bids, float)
         rows = bids.reshape(len(bids), -1)
         n, demand = rows.shape
         place, best = _leaders(rows.ravel(), lottery(n * demand), units + demand)
@@ -157,7 +157,7 @@ def gsp(bids: ArrayLike, *, clicks: ArrayLike, reserve: ArrayLike = 0.0) -> Sale
     >>> sale.won.tolist(), sale.paid.tolist()
     ([0.0, 10.0, 5.0], [0.0, 30.0, 5.0])
     """
-    bids, clicks = _one_bid_each(bids), jnp.atleast_1d(jnp.asarray(clicks) * 1.0)
+    bids, clicks = _one_bid_each(bids), jnp.atleast_1d(jnp.asarray(clicks, float))
     place, best = _leaders(bids, lottery(len(bids)), len(clicks) + 1)
     slots = (place[:, None] == jnp.arange(len(clicks))) & (bids >= reserve)[:, None]
     prices = clicks * jnp.maximum(best[1:], reserve)

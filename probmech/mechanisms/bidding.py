@@ -64,8 +64,10 @@ def _shading(world: ValueWorld) -> tuple[Strategy, Strategy]:
     """The distribution function F, and a winner's mean lead over the best of the other values."""
     knots = _knots(world, 1 if world.distribution is None else CELLS)  # uniform: both are linear
     nodes, weights = np.polynomial.legendre.leggauss(128)
-    spans, reached = knots[1:] - knots[0], world.cdf(knots[1:])
-    below = world.cdf(knots[0] + np.outer(spans, nodes + 1) / 2)
+    spans = knots[1:] - knots[0]
+    # One call, since each shape of argument costs a compilation.
+    shares = world.cdf(np.c_[knots[0] + np.outer(spans, nodes + 1) / 2, knots[1:]])
+    below, reached = shares[:, :-1], shares[:, -1]
     lead = spans / 2 * ((below / np.maximum(reached, 1e-300)[:, None]) ** (world.n - 1) @ weights)
     return _curve(knots, np.r_[0, reached]), _curve(knots, np.r_[0, lead])
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from probmech.game.bounds import evaluate
 from probmech.game.game import Game
 from probmech.mechanisms.signals import (
     StateWorld,
-    at_own_params,
     padded,
     reporting_game,
     require_state,
@@ -45,7 +45,7 @@ def _agents(world: StateWorld, n: int | None) -> int:
 
 def _lone_dissent(world: StateWorld, n: int) -> Floats:
     """Given each own signal, the chance that just one other sees 1, and that just one sees 0."""
-    states, signals = at_own_params(world.laws, world)
+    states, signals = evaluate(world.laws, world.params)
     state_and_signal = states[:, None] * signals
     lone = (n - 1) * signals[:, ::-1] * signals ** (n - 2)
     with np.errstate(invalid="ignore"):

@@ -45,7 +45,7 @@ def pivotal(reports: ArrayLike, *, cost: ArrayLike) -> Decision:
     >>> numpyro.handlers.seed(pb.mechanisms.pivotal, 0)([5, 1, 1], cost=6).paid.tolist()
     [2.0, 0.0, 0.0]
     """
-    reports = jnp.asarray(reports) * 1.0
+    reports = jnp.asarray(reports, float)
     if reports.ndim != 1:
         raise ModelError(f"pivotal takes one number from each agent, got shape {reports.shape}.")
     total, share = reports.sum(), jnp.asarray(cost) / len(reports)

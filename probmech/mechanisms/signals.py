@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import jax
-import numpy as np
 
+from probmech.game.bounds import evaluate
 from probmech.game.game import Game
 from probmech.game.spaces import Finite
 from probmech.protocol import Floats, ModelError
@@ -59,12 +59,6 @@ def require_state(world: Any, mechanism: str) -> None:
         )
 
 
-def at_own_params(function: Callable[..., Any], world: SignalWorld) -> Any:
-    """One of the world's distributions at its declared parameters, in float64 on the host."""
-    with jax.enable_x64(True):
-        return jax.tree.map(np.asarray, function(**world.params))
-
-
 def designers_joint(world: SignalWorld, designed_for: SignalWorld | None) -> Floats | None:
     """The joint distribution that payments are fixed for, or None if they follow the world's."""
     if designed_for is None:
@@ -74,7 +68,7 @@ def designers_joint(world: SignalWorld, designed_for: SignalWorld | None) -> Flo
         raise ModelError(
             f"designed_for must have the world's {world.types.size} signals, got {designed_for!r}."
         )
-    return at_own_params(designed_for.joint, designed_for)
+    return evaluate(designed_for.joint, designed_for.params)
 
 
 def padded(low: float, high: float) -> tuple[float, float]:

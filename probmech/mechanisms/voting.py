@@ -30,7 +30,7 @@ class Election(NamedTuple):
 def scoring_rule(rankings: ArrayLike, *, points: ArrayLike) -> Election:
     """Elect the candidate with the most points, where a ballot's k-th place earns `points[k]`.
 
-    A lottery breaks ties. Use whole numbers of points, so that rounding cannot break them first.
+    A lottery breaks ties.
 
     Examples
     --------
@@ -41,7 +41,11 @@ def scoring_rule(rankings: ArrayLike, *, points: ArrayLike) -> Election:
     """
     rankings = as_rankings(rankings)
     candidates = jnp.arange(rankings.shape[1])
-    scores = ((rankings == candidates[:, None, None]) * jnp.asarray(points)).sum((1, 2))
+    points = jnp.asarray(points)
+    scores = ((rankings == candidates[:, None, None]).sum(1) * points).sum(1)
+    if jnp.issubdtype(points.dtype, jnp.floating):  # 0.1 + 0.2 and 0.3 tie, however they round
+        slack = 4 * jnp.finfo(scores.dtype).eps * abs(scores).max()
+        scores = jnp.where(scores >= scores.max() - slack, scores.max(), scores)
     return Election((highest(scores, lottery(len(scores))) * candidates).sum(), scores)
 
 

@@ -180,7 +180,8 @@ def _annotate(ax: Axes, lower: np.ndarray, upper: np.ndarray, top: float) -> Non
     for (row, column), low in np.ndenumerate(lower if written else np.empty((0, 0))):
         words = "no result"
         if not np.isnan(low):
-            words = text.bracket(low, upper[row, column], 3).replace(" ", "\n")
+            words = text.bracket(low, upper[row, column], 3)
+            words = words.replace(" ", "\n") if len(words) > len("[1, 1]") else words
         colour = "white" if low < 0.55 * top else "black"
         ax.text(column, row, words, ha="center", va="center", color=colour, fontsize="x-small")
     if written:

@@ -63,6 +63,11 @@ def test_a_mixed_strategy_is_not_held_to_one_draw():
     assert not praise(pb.agents.rational, GAME.replace(strategy=toss)).notes
 
 
+def test_a_game_without_incentives_has_no_standard():
+    plain = pb.Game(world=GAME.world, mechanism=GAME.mechanism)
+    assert not praise(lambda signal, gamma: gamma * signal, plain).notes
+
+
 def test_bounds_that_settle_the_question_are_noted():
     assert "satisfies 'objective >= 50'" in praise(threshold=50).notes[0]
     assert "can break" in praise(threshold=-1).notes[0]

@@ -41,6 +41,8 @@ def tripled(heads, _):
         lambda heads, _: jnp.asarray(CENTS)[heads] / 3e9,
         lambda heads, _: (1e9 + heads) - 1e9,
         lambda heads, _: 1.0 * (heads > heads - 1e-9),
+        lambda heads, _: 1.0 * (jnp.exp(100.0 * heads) < jnp.exp(101.0 * heads)),
+        lambda heads, _: 1.0 * ((heads * jnp.full(50, 0.1)).prod() > 0),
         tripled,
     ],
 )
@@ -72,6 +74,7 @@ def test_a_tiny_jitter_breaks_ties_fairly(jitter):
     [
         lambda heads, price: heads * price * 100 / 100,
         lambda heads, _: heads / (heads + 1e-12),
+        lambda heads, _: jax.nn.softmax(heads * jnp.array([0.0, 1000.0]))[0],
         lambda heads, _: (heads * jnp.ones(3) / (heads + 1e-12)).mean(),
         lambda heads, _: heads + 0.01 * numpyro.sample("z", dist.Normal()),
         lambda heads, _: heads * numpyro.sample("b", dist.Beta(2.0, 3.0)) + 0.5,

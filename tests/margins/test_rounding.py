@@ -89,3 +89,13 @@ def test_a_model_that_insists_on_32_bits_is_sampled():
     found = pb.robustness(pb.model_margin(model, bounds=(-1, 1)))
     assert found.method.item() == "betting"
     assert found.lower.item() <= 0.5 <= found.upper.item()
+
+
+def test_decimal_points_tie_as_they_do_on_paper():
+    def model(gamma):
+        # Candidates 0 and 2 get 0.3 + 0, and the other two get 0.2 + 0.1.
+        ballots = jnp.array([[0, 1, 3, 2], [2, 3, 1, 0]])
+        election = pb.mechanisms.scoring_rule(ballots, points=np.array([0.3, 0.2, 0.1, 0]))
+        return election.winner == jnp.arange(4)
+
+    assert exact(pb.model_margin(model, bounds=(-1, 1)), 0.0) == pytest.approx([0.25] * 4)

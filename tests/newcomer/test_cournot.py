@@ -51,3 +51,19 @@ def test_a_game_is_not_a_margin():
 
 def test_an_end_that_is_a_function_is_shown_by_name():
     assert repr(MARKET.types) == "Interval(0, <lambda>, grid=3)"
+
+
+def test_welfare_passes_the_worlds_sites_to_the_utility():
+    def booming():
+        numpyro.sample("boom", dist.Bernoulli(0.5))
+        return numpyro.sample("cost", dist.Bernoulli(0.5).expand([2]))
+
+    game = pb.Game(
+        world=booming,
+        mechanism=lambda made: made,
+        utility=lambda costs, made, *, boom=0: (1 + boom) * made,
+    )
+    margin = pb.performance_margin(
+        game, pb.agents.bad_mouther, pb.mechanisms.welfare, threshold=0.75, bounds=(0, 4)
+    )
+    assert pb.robustness(margin).upper.item() == pytest.approx(0.5)  # 1.5 (1 - gamma)
