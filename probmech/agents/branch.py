@@ -15,6 +15,7 @@ from probmech.protocol import Floats
 
 STARTS = (1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 10.0)  # temperatures, over the stakes
 LEAPS = (0.02, 0.2, 0.7, 2.0, 5.0)  # in log temperature, past the end of a branch
+SURE = 10  # log odds at which play is as good as pure
 LONGEST_STEP, MOST_STEPS = 0.7, 5000
 
 
@@ -83,6 +84,10 @@ class Branch:
     def _start(self, desired: Floats) -> Point:
         equations = self.equations
         coldest = max(STARTS[0] * equations.stakes, 10 * equations.tolerance)
+        if (
+            equations.lead > equations.tolerance
+        ):  # desired play is then clear, however rough the table
+            coldest = min(coldest, equations.lead / SURE)
         for temperature in sorted({max(start * equations.stakes, coldest) for start in STARTS}):
             if (point := equations.settle(desired, temperature)) is not None:
                 played = equations.view.expected_utility(desired).any(1)
@@ -124,7 +129,8 @@ class Branch:
             point = self._advance(last, _extrapolate(before, last, temperature))
             # A change of stability is approached in short steps, since a fold may hide there.
             changes = point is not None and equations.unstable(point) != unstable
-            if point is None or (changes and step > max(4 * self.finest, 1e-7)):
+            short = step <= max(4 * self.finest, 1e-7)
+            if point is None or (changes and (not short or equations.past_a_fold(point))):
                 step /= 3
                 continue
             if changes:

@@ -25,12 +25,17 @@ class Effort(NamedTuple):
     finest: float  # the shortest step, in log temperature
     nudge: float  # the change in log odds by which derivatives are taken
     directions: int  # of a Krylov space
+    overlook: float  # about the chance that a test of stability ends too soon
     dynamic_steps: int
 
 
-SMALL = Effort(near=0.05, slip=3e-4, finest=1e-9, nudge=1e-6, directions=40, dynamic_steps=200)
+SMALL = Effort(
+    near=0.05, slip=3e-4, finest=1e-9, nudge=1e-6, directions=40, overlook=0, dynamic_steps=200
+)
 LARGE = SMALL._replace(finest=1e-4)
-ESTIMATED = Effort(near=0.3, slip=0.3, finest=0.05, nudge=0.25, directions=6, dynamic_steps=40)
+ESTIMATED = Effort(
+    near=0.3, slip=0.05, finest=0.01, nudge=0.25, directions=6, overlook=0.02, dynamic_steps=40
+)
 
 
 class Point(NamedTuple):
@@ -61,6 +66,12 @@ def _arnoldi(apply: Callable[[Floats], Floats], start: Floats, most: int) -> Ite
         basis.append(image / length)
 
 
+def _lead(table: Floats, desired: Floats, tied: float) -> float:
+    """The least by which the desired strategy beats an action that does not tie with it."""
+    leads = (desired * table).sum(1, keepdims=True) - table
+    return leads[abs(leads) > tied].min(initial=np.inf)
+
+
 class LogitEquations:
     """Solves for equilibria of one view, to within `tolerance` in the utilities."""
 
@@ -70,6 +81,7 @@ class LogitEquations:
         self.stakes = np.ptp(tables, axis=2).max() or 1.0
         self.rounding = 1e-15 * max(abs(tables).max(), self.stakes)
         self.tolerance = max(1e3 * self.rounding, 4 * view.precision)
+        self.lead = _lead(tables[0], view.desired, self.rounding)
         self.uniform_solves = np.ptp(tables[1], axis=1).max() <= self.rounding
         unknowns = view.uniform.size - len(view.uniform)
         self.effort = (
@@ -110,9 +122,7 @@ class LogitEquations:
             moves, changes = np.diff(tried, axis=0), np.diff(residuals, axis=0)
             system = changes.reshape(-1, residual.size).T
             weights = np.linalg.lstsq(system, residuals[-1].ravel(), rcond=1e-2)[0]
-            utilities = (
-                utilities + residuals[-1] / 2 - np.tensordot(weights, moves + changes / 2, 1)
-            )
+            utilities = utilities + residuals[-1] - np.tensordot(weights, moves + changes, 1)
         sizes = abs(np.array(residuals)).max((1, 2))
         return Point(temperature, tried[sizes.argmin()]), sizes.min()
 
@@ -143,14 +153,32 @@ class LogitEquations:
 
     def unstable(self, point: Point) -> bool:
         """Whether logit dynamics carry some small disturbance away from this equilibrium."""
+        return bool(self._growth(point).size)
+
+    def past_a_fold(self, point: Point) -> bool:
+        """Whether an estimated equilibrium is unstable without circling.
+
+        Only a symmetry lets a branch go on into such a point, and sampling error breaks those.
+        """
+        return not self.exact and bool(np.isreal(self._growth(point)).any())
+
+    def _growth(self, point: Point) -> np.ndarray:
+        """The eigenvalues of the table's derivative whose real parts are surely above 1."""
         _, derivative, relative = self._linearise(point)
         # A fixed start with no pattern, since a symmetric one would miss what breaks symmetry.
         start = relative(np.random.default_rng(0).normal(size=point.utilities.shape))
         if not self.directions:
-            return False
-        *_, (_, matrix) = _arnoldi(derivative, start, self.directions)
+            return np.empty(0)
+        for _, matrix in _arnoldi(derivative, start, self.directions):
+            if self._contracts(matrix, start.size):
+                return np.empty(0)
         values, vectors = np.linalg.eig(matrix[:-1])
-        return bool((values.real - abs(matrix[-1, -1] * vectors[-1]) > 1).any())
+        return values[values.real - abs(matrix[-1, -1] * vectors[-1]) > 1]
+
+    def _contracts(self, matrix: Floats, unknowns: int) -> bool:
+        """Whether an eigenvalue of 1 or more would have shown by now, from most starts."""
+        room = np.maximum(1 - abs(np.linalg.eigvals(matrix[:-1])), 0).prod()
+        return matrix.diagonal(-1).prod() * np.sqrt(unknowns) < self.effort.overlook * room
 
     def settle(self, policy: Floats, temperature: float, *, stable: bool = False) -> Point | None:
         """The equilibrium to which logit dynamics lead from `policy`, if they come to rest.

@@ -15,6 +15,21 @@ SENTENCES = {
     "ends": "A branch of logit equilibria ends at γ = {:.6g}, where play jumps to the equilibrium "
     "to which logit dynamics lead.",
 }
+UNCERTAIN = (
+    "With estimated utilities, such levels are rough, and a branch can end where that of a "
+    "symmetric game only turns unstable. Past them, play may be far from that of the exact game."
+)
+
+
+def _note_errors(view: View, scale: float, residual: float = 0.0) -> None:
+    """Say where estimates are too rough. Log odds are off by their error times the precision."""
+    if view.precision and (error := 2 * view.error + residual):
+        view.note(
+            f"Errors in the estimated utilities can change the odds of an action by a tenth at "
+            f"γ = {error / (error + scale / 10):.2g}, and by more below. Under "
+            f"γ = {error / (error + scale):.2g} they can decide what is played; a larger scale= "
+            "lowers both levels."
+        )
 
 
 def logit_response(*, scale: float = 1.0) -> PolicyAgent:
@@ -40,6 +55,7 @@ def logit_response(*, scale: float = 1.0) -> PolicyAgent:
     def logit_response(view: View, gamma: float) -> Floats:
         if gamma in (0, 1):
             return view.uniform if gamma else view.desired
+        _note_errors(view, scale)
         return logit(against_desired(view), scale * gamma / (1 - gamma))
 
     return PolicyAgent(logit_response)
@@ -83,8 +99,12 @@ def logit_equilibrium(*, scale: float = 1.0) -> PolicyAgent:
             "The logit equilibrium follows the branch from the desired strategy; the residual in "
             f"its utilities is at most {branch.equations.tolerance:.1g}."
         )
+        _note_errors(view, scale, branch.equations.tolerance)
         for kind, reached in branch.passed(temperature):
-            view.note(SENTENCES[kind].format(reached / (reached + scale)))
+            level = reached / (reached + scale)
+            view.note(SENTENCES[kind].format(level))
+            if view.precision and kind != "adrift":
+                view.note(UNCERTAIN)
         return policy
 
     return PolicyAgent(logit_equilibrium)

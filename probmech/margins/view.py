@@ -13,10 +13,10 @@ from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.margins import graphs, play
 from probmech.margins.base import changed
-from probmech.margins.batching import add_up, in_order
 from probmech.margins.choices import choice_table
 from probmech.margins.conditioning import choose
 from probmech.margins.enumeration import every_state
+from probmech.margins.estimates import Estimate, draws_for, estimate
 from probmech.margins.kernel import Kernel
 from probmech.margins.payoffs import Payoffs, Polynomial
 from probmech.margins.play import rational
@@ -24,9 +24,7 @@ from probmech.margins.program import Cache, Program
 from probmech.protocol import Floats, ModelError, NotEnumerable
 
 MOST_TABULATED = 2**25  # states times numbers in one
-MOST_TABLES = 4
-ESTIMATE_WORK = 2e8  # for one estimated table
-FEWEST_DRAWS, MOST_DRAWS = 2**10, 2**17
+MOST_TABLES, MOST_ESTIMATES = 4, 64
 
 
 def checked_policy(table: Any, shape: tuple[int, ...], source: str) -> Floats:
@@ -49,6 +47,7 @@ class GameView:
         self.notes: dict[str, None] = {}
         self._inputs: dict[Any, Any] = {}
         self._polynomials: dict[Any, Polynomial] = {}
+        self._estimates: dict[Any, Estimate] = {}
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -62,7 +61,18 @@ class GameView:
         inputs = self._inputs_for(None, 0.0)
         engine = self._engine(None, inputs)
         low, high = inputs["bounds"]
-        return float(high - low) / _draws(engine) if isinstance(engine, Kernel) else 0.0
+        return float(high - low) / draws_for(engine) if isinstance(engine, Kernel) else 0.0
+
+    @cached_property
+    def error(self) -> float:
+        if not self.precision:
+            return 0.0
+        inputs = self._inputs_for(None, 0.0)
+        kernel = self._engine(None, inputs)
+        return max(
+            self._estimate(kernel, inputs | {"policy": policy}, (None, 0.0)).error
+            for policy in (self.desired, self.uniform)
+        )
 
     def _payoffs(self, transform: Any) -> Payoffs:
         game = self._declared
@@ -118,7 +128,8 @@ class GameView:
             inputs = self._inputs_for(params, strength)
             engine = self._engine(transform, inputs)
             if isinstance(engine, Kernel):
-                return _pooled(*self._estimate(engine, inputs | {"policy": policy}), policy.shape)
+                self._note_estimates(engine)
+                return self._estimate(engine, inputs | {"policy": policy}, key).table.copy()
             if len(self._polynomials) >= MOST_TABLES:
                 self._polynomials.popitem()
             self._polynomials[key] = Polynomial(*engine(inputs))
@@ -128,26 +139,23 @@ class GameView:
             self.note("Strategic agents share one policy, made from their average payoffs.")
         return table
 
-    def _estimate(self, kernel: Kernel, inputs: Any) -> tuple[Floats, Floats]:
+    def _note_estimates(self, kernel: Kernel) -> None:
         self.note(
-            f"Strategic agents' expected utilities are estimated from {_draws(kernel):,} fixed "
-            "draws. The result is about agents who act on those estimates."
+            f"Strategic agents' expected utilities are estimated from {draws_for(kernel):,} "
+            f"fixed draws, with standard errors of up to {self.error:.1g}. The result is about "
+            "agents who act on those estimates: delta does not cover their error."
         )
 
-        def call(number: int) -> Any:
-            words = kernel.noise.words(np.random.SeedSequence(number), kernel.noise.blocks[-1])
-            value, weight = kernel(np.zeros(kernel.lanes), {}, inputs, words)
-            return add_up(value, 0.0, weight, 1)
-
-        total, _, mass = np.sum(list(in_order(call, range(_draws(kernel) // kernel.lanes))), 0)
-        return total, mass
+    def _estimate(self, kernel: Kernel, inputs: Any, key: Any) -> Estimate:
+        """An estimate, which is kept while it is among those most recently asked for."""
+        key = *key, inputs["policy"].tobytes()
+        known = self._estimates.pop(key, None)
+        self._estimates[key] = known or estimate(kernel, inputs)
+        if len(self._estimates) > MOST_ESTIMATES:
+            del self._estimates[next(iter(self._estimates))]
+        return self._estimates[key]
 
 
 def _pooled(total: Floats, mass: Floats, shape: tuple[int, ...]) -> Floats:
     """The conditional mean over all focal agents."""
     return total.reshape(-1, *shape).sum(0) / np.maximum(mass.reshape(-1, *shape).sum(0), 1e-300)
-
-
-def _draws(kernel: Kernel) -> int:
-    affordable = np.clip(ESTIMATE_WORK / kernel.work, FEWEST_DRAWS, MOST_DRAWS)
-    return int(np.ceil(affordable / kernel.lanes)) * kernel.lanes

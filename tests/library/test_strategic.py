@@ -192,3 +192,44 @@ def test_risk_aversion_switches_at_the_certainty_equivalent(gamble):
 def test_loss_aversion_switches_when_a_loss_counts_double(gamble):
     agent = agents.loss_averse(5)
     assert [agent.solve(gamble, 0.25 + d)[0, 0] for d in (-1e-6, 1e-6)] == [1, 0]
+
+
+class Raters:
+    """Output agreement by hand. With `draws`, the peer's reports are counted on a fixed sample."""
+
+    def __init__(self, prior, accuracy=0.8, draws=0):
+        signal = np.array([[accuracy, 1 - accuracy], [1 - accuracy, accuracy]])
+        joint = signal.T @ np.diag([prior, 1 - prior]) @ signal
+        self.peer, self.draws, self.notes = joint / joint.sum(1, keepdims=True), draws, []
+        self.desired, self.uniform, self.note = np.eye(2), np.full((2, 2), 0.5), self.notes.append
+        self.precision = self.error = draws and 1 / draws
+
+    def expected_utility(self, policy):
+        return self.peer @ (np.round(policy * self.draws) / self.draws if self.draws else policy)
+
+
+def assert_on_the_exact_branch(exact, estimated, levels):
+    for gamma in levels:
+        assert QRE.solve(estimated, gamma) == pytest.approx(QRE.solve(exact, gamma), abs=0.05)
+
+
+@pytest.mark.parametrize("prior", [0.51, 0.52, 0.54, 0.6])
+def test_estimated_utilities_do_not_step_over_a_fold_onto_the_unstable_branch(prior):
+    estimated = Raters(prior, draws=2**14)
+    assert_on_the_exact_branch(Raters(prior), estimated, [0.03, 0.11, 0.13, 0.2, 0.3])
+    assert any("ends at" in note for note in estimated.notes)
+    assert any("far from that of the exact game" in note for note in estimated.notes)
+
+
+def test_estimated_utilities_start_on_a_strict_equilibrium_whose_branch_is_short():
+    assert_on_the_exact_branch(Raters(0.7), Raters(0.7, draws=512), [0.001, 0.02, 0.05])
+
+
+@pytest.mark.parametrize("make", [agents.logit_response, agents.logit_equilibrium])
+def test_logit_agents_say_where_estimates_are_too_rough(make):
+    exact, estimated = Raters(0.6), Raters(0.6, draws=1000)
+    for view in (exact, estimated):
+        make(scale=0.1).solve(view, 0.5)
+    error = 0.002 if make is agents.logit_response else 0.006  # with the residual
+    assert any(f"Under γ = {error / (error + 0.1):.2g} " in note for note in estimated.notes)
+    assert not any("estimated" in note for note in exact.notes)

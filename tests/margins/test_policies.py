@@ -92,7 +92,26 @@ def test_estimated_expected_utilities_say_so():
     expected = auction_utility(game.types.values[:, None], game.actions.values, 0)
     error = 0.5 * (view.precision / 2) ** 0.5
     np.testing.assert_allclose(view.expected_utility(view.desired), expected, atol=4.5 * error)
-    assert any("estimated" in note for note in margin.notes)
+    assert any(f"standard errors of up to {view.error:.1g}" in note for note in margin.notes)
+
+
+def test_the_stated_error_is_the_size_of_the_true_one(monkeypatch):
+    known, _ = view_of(agreement())
+    policies = known.desired, known.uniform
+    truth = np.array([*map(known.expected_utility, policies)])
+    assert known.error == 0
+    monkeypatch.setattr("probmech.margins.view.MOST_TABULATED", 0)
+    view, _ = view_of(agreement())
+    missed = np.diff(np.array([*map(view.expected_utility, policies)]) - truth)
+    assert view.error / 20 < abs(missed).max() < 4.5 * view.error
+
+
+def test_an_estimated_table_is_computed_once_and_safe_to_edit(monkeypatch):
+    view, _ = view_of(auction(), epsilon=0.01)
+    first = view.expected_utility(view.desired)
+    kept, first[:] = first.copy(), 0
+    monkeypatch.setattr("probmech.margins.view.estimate", None)
+    assert (view.expected_utility(view.desired) == kept).all()
 
 
 @pytest.mark.parametrize("table", [np.ones((2, 2)), np.ones((3, 2)) / 2, [[np.nan, 1], [0, 1]]])
