@@ -10,6 +10,7 @@ import xarray as xr
 from probmech import options as check
 from probmech.analysis import posterior_input
 from probmech.analysis.points import certified
+from probmech.margins.compiled import CompiledMargin
 from probmech.protocol import Floats, Margin, Mask
 from probmech.results import stamp
 from probmech.solvers import exact
@@ -176,9 +177,23 @@ def _enumerate(
         "method": "exact",
         "resolution": request.resolution or exact.RESOLUTION,
         "stopped": ["interrupted"] * found.interrupted,
-        "notes": [note for margin in margins for note in margin.notes],
+        "notes": [
+            note
+            for margin in margins
+            for note in _notes_at(margin, settings[found.lower.argmax()], found.lower.max())
+        ],
     }
     return _Solved(found.lower, found.upper, settled | (not found.interrupted), record)
+
+
+def _notes_at(margin: Margin, setting: Setting, level: float) -> list[str]:
+    """A margin's notes, and those that its strategic agents leave only once they are solved."""
+    own = margin.with_params(**_own(margin, setting))
+    before = own.notes
+    if isinstance(own, CompiledMargin):
+        own.tables(level)
+    solved = [note for note in own.notes if note not in before]
+    return [*before, *(f"In the most robust draw: {note}" for note in solved)]
 
 
 def _one_by_one(

@@ -190,3 +190,14 @@ def test_only_the_level_may_be_uncertain_on_request():
 def test_mistakes_are_named(posterior, options, message):
     with pytest.raises(ValueError, match=message):
         pb.posterior_robustness(LINE, posterior, **options)
+
+
+def test_what_a_strategic_agent_notes_reaches_an_enumerated_posterior():
+    def solve(view, gamma):
+        view.note("This policy is rough.")
+        return view.desired
+
+    game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState())
+    margin = pb.incentive_margin(game, pb.PolicyAgent(solve))
+    result = pb.posterior_robustness(margin, {"prior": [0.4, 0.5]})
+    assert any("This policy is rough." in note for note in pb.record(result)["notes"])
