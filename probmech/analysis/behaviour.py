@@ -1,6 +1,7 @@
 """Check an agent model on its own, before any margin rests on it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -90,7 +91,7 @@ def check_agent(
     result = result.assign(
         verdicts | {"passed": all(verdicts.values()), "error": ("gamma", errors)}
     )
-    name = name_of(getattr(agent, "solve", getattr(agent, "model", agent)))
+    name = name_of(agent)
     space = None if game.actions is None else repr(game.actions)
     return stamp(result, "behaviour", seed=seed, options={"draws": draws}, agent=name, space=space)
 
@@ -144,7 +145,7 @@ def _tabulate(game: Game, samples: dict[float, Sample]) -> xr.Dataset:
     if game.actions is not None:
         if np.shape(actions)[1:] != game.actions.shape:
             raise ModelError(f"Actions of shape {np.shape(actions)[1:]} are not in {game.actions}.")
-        inside = np.asarray(jax.jit(jax.vmap(game.actions.contains))(actions))
+        inside = _of_each(game.actions, "contains", actions)
     listed = game.actions is not None and not game.actions.shape
     span = np.ptp(game.actions.values * 1.0 if listed else _rows(desired)) or 1.0  # type: ignore[union-attr]
     (row, type_names), (column, names) = _groups(game.types, types), _groups(game.actions, actions)
@@ -164,12 +165,23 @@ def _tabulate(game: Game, samples: dict[float, Sample]) -> xr.Dataset:
     )
 
 
+def _of_each(space: Space, method: str, values: Any) -> np.ndarray:
+    """A method of a space for many values. Equal intervals share a compilation."""
+    if isinstance(space, Interval):
+        space = _one_interval(space.low, space.high, space.grid)
+    return np.asarray(_mapped(getattr(space, method), values))
+
+
+_one_interval = lru_cache(Interval)
+_mapped = jax.jit(lambda method, values: jax.vmap(method)(values), static_argnums=0)
+
+
 def _groups(space: Space | None, values: Any) -> tuple[np.ndarray, Sequence[str]]:
     """Sort values into a few named groups: by the space if it is small, else by first number."""
     if isinstance(space, Interval):
         space = Interval(space.low, space.high, min(space.grid, MOST_LISTED))
     if space is not None and space.size <= MOST_LISTED:
-        index = np.asarray(jax.jit(jax.vmap(space.index))(values * 1))
+        index = _of_each(space, "index", values * 1)
         return index.clip(0, space.size - 1).astype(int), list(map(space.label, space.values))
     rows = _rows(values)
     first = np.nan_to_num(rows[:, 0], posinf=0, neginf=0)
