@@ -24,6 +24,12 @@ class Payoffs(Gains):
     """One term over (focal agent, type, column). The policy is among the inputs."""
 
     transform: Callable[[Array, Array], Array] | None
+    paired: bool = True
+
+    def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
+        # Each type is paired with itself, so that its actions are worked out once for all draws.
+        inputs = super().inputs(params, exact)
+        return inputs | {"actions": inputs["types"]}
 
     def _follow(self, run: Run, game: Game, scene: Scene, inputs: Any) -> dict[str, Array]:
         """Each agent's action, and the cell of the policy that it came from."""
@@ -38,9 +44,9 @@ class Payoffs(Gains):
     def others(self, run: Run, game: Game, scene: Scene, gamma: Array, inputs: Any) -> Any:
         return self._follow(run, game, scene, inputs)["action"]
 
-    def choices(self, run: Run, game: Game, index: Any, own_type: Array, actions: Any) -> Any:
-        def columns(*, game: Game) -> Array:
-            return action_at(game, jnp.arange(len(actions)), own_type)
+    def choices(self, run: Run, game: Game, index: Any, own_type: Array, listed: Any) -> Any:
+        def columns(*, game: Any) -> Array:
+            return action_at(game, jnp.arange(game.actions.size), listed)
 
         every = Stage(run, ("strategy",)).call(game.call, columns, index=index)
         return every[0], every
