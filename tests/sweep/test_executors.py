@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import cloudpickle
@@ -149,4 +150,6 @@ def test_200_points_on_dask_equal_one_process_and_survive_a_lost_worker(tmp_path
     assert sorted(os.listdir(store)) == sorted(os.listdir(tmp_path / "own"))
     events = log.read_text().splitlines()
     assert 0 < events.count(f"{survivor} trace") <= events.count(f"{os.getpid()} trace") < 20
-    assert 0 < events.count(f"{survivor} compile") < 20
+    compiled = Counter(event.split()[0] for event in events if event.endswith("compile"))
+    assert compiled[str(survivor)] == 1
+    assert set(compiled.values()) == {1}
