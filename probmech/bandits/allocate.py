@@ -35,8 +35,8 @@ def allocate(
     ----------
     rewards
         N potential rewards, of which the policy sees only those it takes; or `reward(index)`,
-        called once for each action taken; or a margin with one constraint, which is drawn at the
-        covariate of each action taken and rescaled to [0, 1].
+        called once for each action taken; or a margin with one constraint, which is drawn at an
+        action's covariate and rescaled to [0, 1].
     covariates
         One number for each action: on any scale, in any order, with ties or without.
     budget
@@ -96,7 +96,7 @@ def allocate(
         problem.scale.check("rewards", values, "bounds")
         labels = inputs.shared_labels(covariates=covariates, rewards=rewards, means=means)
         problem = dataclasses.replace(problem, labels=labels)
-        runs = run_arrays(problem, values, replicates or 1)
+        runs = run_arrays(problem, values, range(replicates or 1))
         return allocation(problem, runs, replicated=replicates is not None)
     if isinstance(rewards, Margin):
         return allocate_draws(rewards, margin_scale(rewards, bounds), problem, replicates, progress)

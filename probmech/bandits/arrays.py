@@ -1,6 +1,7 @@
 """Allocation when every potential reward is at hand: all replicates in one compiled call."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -17,13 +18,11 @@ def _visit_starts(plans: Plan, queued: Array, steps: int) -> Array:
     return jax.lax.map(lambda one: spend(one[0], one[1], steps)[1], (plans, queued))
 
 
-def run_arrays(problem: Problem, rewards: Floats, replicates: int) -> list[Run]:
-    queues, plans = zip(
-        *(problem.line_up(r, problem.luck(r)) for r in range(replicates)), strict=True
-    )
-    queued = np.zeros((replicates, _round_up(problem.actions)))
-    for r, queue in enumerate(queues):
-        row(rewards, r).take(queue, out=queued[r, : len(queue)], mode="clip")  # "raise" buffers
+def run_arrays(problem: Problem, rewards: Floats, replicates: Sequence[int]) -> list[Run]:
+    queues, plans = zip(*(problem.line_up(r, problem.luck(r)) for r in replicates), strict=True)
+    queued = np.zeros((len(replicates), _round_up(problem.actions)))
+    for r, queue, own in zip(replicates, queues, queued, strict=True):
+        row(rewards, r).take(queue, out=own[: len(queue)], mode="clip")  # "raise" buffers
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *plans)
     with jax.enable_x64(True):
         starts = _visit_starts(stacked, problem.scale.to_unit(queued), _round_up(problem.budget))

@@ -24,7 +24,7 @@ def allocation(problem: Problem, runs: Sequence[Run], *, replicated: bool) -> xr
     each = [_variables(problem, run, replicate) for replicate, run in enumerate(runs)]
     variables = each[0]
     coords: dict[str, Any] = {
-        "step": range(1, len(runs[0].places) + 1),
+        "step": np.arange(1, len(runs[0].places) + 1),
         "bin": range(problem.policy.bins),
     }
     if replicated:

@@ -56,6 +56,14 @@ def _nothing() -> Moments:
     return Moments(jnp.zeros(()), jnp.zeros(()), jnp.zeros(()))
 
 
+def _by_rank(covariates: Array, lottery: Array) -> Array:
+    """The order by covariate, with ties in order of `lottery`."""
+    if isinstance(lottery, jax.Array):
+        return jnp.lexsort((lottery, covariates))
+    order = np.argsort(covariates)  # ten times quicker than by two keys
+    return order if np.diff(covariates[order]).all() else np.lexsort((lottery, covariates))
+
+
 def wilson_upper(count: Array, mean: Array, scatter: Array, z2: Array) -> Array:
     """Wilson's upper limit for a mean in [0, 1], with the observed variance for the binomial."""
     return (count * mean + z2 / 2 + jnp.sqrt(z2 * (scatter + z2 / 4))) / (count + z2)
@@ -70,7 +78,7 @@ class Smooth:
     unit: float  # N ** (-1 / 3)
 
     def line_up(self, covariates: Array, lottery: Array) -> tuple[Array, Array]:
-        by_rank = lottery.__array_namespace__().lexsort((lottery, covariates))
+        by_rank = _by_rank(covariates, lottery)
         bins = np.arange(len(lottery)) * self.bins // len(lottery)
         order, edges = group(bins, lottery[by_rank], self.bins)
         return by_rank[order], edges
