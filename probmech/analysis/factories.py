@@ -25,7 +25,8 @@ def factory_of(build: Any, names: Iterable[str]) -> Factory:
     if unknown := [name for name in names if name not in known]:
         raise ValueError(
             f"No margin has a parameter {unknown[0]!r}. Known parameters: {known}. To vary "
-            "anything else, pass a function that builds the margins."
+            + "epsilon, use pb.epsilon_curve. To vary " * (unknown[0] == "epsilon")
+            + "anything else, pass a function that builds the margins."
         )
     return partial(with_params, margins)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from probmech.game.game import Game
+from probmech.game.game import Game, rational
 from probmech.game.keywords import Params
 from probmech.margins import graphs, play
 from probmech.margins.base import changed
@@ -19,7 +19,6 @@ from probmech.margins.enumeration import every_state
 from probmech.margins.estimates import Estimate, draws_for, estimate
 from probmech.margins.kernel import Kernel
 from probmech.margins.payoffs import Payoffs, Polynomial
-from probmech.margins.play import rational
 from probmech.margins.program import Cache, Program
 from probmech.protocol import Floats, ModelError, NotEnumerable
 
