@@ -178,7 +178,7 @@ class LogitEquations:
     def _contracts(self, matrix: Floats, unknowns: int) -> bool:
         """Whether an eigenvalue of 1 or more would have shown by now, from most starts."""
         room = np.maximum(1 - abs(np.linalg.eigvals(matrix[:-1])), 0).prod()
-        return matrix.diagonal(-1).prod() * np.sqrt(unknowns) < self.effort.overlook * room
+        return bool(matrix.diagonal(-1).prod() * np.sqrt(unknowns) < self.effort.overlook * room)
 
     def settle(self, policy: Floats, temperature: float, *, stable: bool = False) -> Point | None:
         """The equilibrium to which logit dynamics lead from `policy`, if they come to rest.

@@ -91,7 +91,7 @@ def check_agent(
     result = result.assign(
         verdicts | {"passed": all(verdicts.values()), "error": ("gamma", errors)}
     )
-    name = name_of(agent)
+    name = name_of(agent)  # type: ignore[arg-type]
     space = None if game.actions is None else repr(game.actions)
     return stamp(result, "behaviour", seed=seed, options={"draws": draws}, agent=name, space=space)
 

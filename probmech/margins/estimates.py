@@ -26,14 +26,14 @@ def estimate(kernel: Kernel, inputs: Any) -> Estimate:
     """The table against `inputs["policy"]`, pooled over the focal agents, always on one noise."""
     block = kernel.noise.blocks[-1]
 
-    def by_block(draws: np.ndarray) -> Floats:
+    def by_block(draws: Any) -> Floats:
         split = draws.reshape(-1, *inputs["policy"].shape, kernel.lanes // block, block)
         return split.sum(-1, dtype=float).sum(0)
 
-    def call(number: int) -> Floats:
+    def call(number: int) -> list[Floats]:
         words = kernel.noise.words(np.random.SeedSequence(number), block)
         value, weight = kernel(np.zeros(kernel.lanes), {}, inputs, words)
-        return np.array([by_block(value * weight), by_block(weight)])  # type: ignore[arg-type]
+        return [by_block(value * weight), by_block(weight)]
 
     kernel.compiled  # noqa: B018 (compile here, so that threads do not race to)
     calls = range(draws_for(kernel) // kernel.lanes)
