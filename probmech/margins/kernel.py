@@ -19,6 +19,7 @@ CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay 
 CALL_WIDTH = 2**23  # the same, if memory is to stay small
 MOST_WIDTH = 2**28
 FEWEST_LANES, MOST_LANES = 64, 2**15
+MOST_LANES_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
 
 
 def power_of_two_below(limit: float) -> int:
@@ -37,9 +38,8 @@ def lanes_for(program: Program) -> int:
             f"One draw needs an array of {widest:.1e} numbers; the limit is {MOST_WIDTH:.1e}. "
             "Check fewer constraints: focal=[0] in a symmetric game, or a coarser grid."
         )
-    lanes = np.clip(
-        min(CALL_WORK / _work(program), CACHED_WIDTH / widest), FEWEST_LANES, MOST_LANES
-    )
+    most = MOST_LANES_AT_ONE_LEVEL if program.tables else MOST_LANES
+    lanes = np.clip(min(CALL_WORK / _work(program), CACHED_WIDTH / widest), FEWEST_LANES, most)
     return power_of_two_below(min(lanes, CALL_WIDTH / widest))
 
 
@@ -67,8 +67,8 @@ class Kernel:
 
         value = sum(term.value for term in terms)
         if not self.weighted:
-            return rows(value), None, output.faulty
-        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.faulty
+            return rows(value), None, output.masks
+        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.masks
 
     @cached_property
     def compiled(self) -> Any:
@@ -88,8 +88,8 @@ class Kernel:
         """Values and weights, each (constraints, lanes). A draw at fault raises `ModelError`."""
         levels = aligned(gammas.shape, np.float64 if self.program.x64 else np.float32)
         levels[:] = gammas
-        value, weight, faulty = self.compiled(levels, tables, inputs, words)
-        if faulty.any():
-            lane = faulty.argmax()
+        value, weight, masks = self.compiled(levels, tables, inputs, words)
+        if faulty := [mask.nonzero()[-1].min() for mask in masks if mask.any()]:
+            lane = min(faulty)
             raise self.program.explain(gammas[lane], tables, inputs, words[:, lane])
         return value, weight

@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probmech.margins import lookups
+
 Bind = Callable[..., list[Any]]  # (*operands, **changed parameters)
 
 _ELEMENTWISE = {
@@ -21,13 +23,15 @@ _ELEMENTWISE = {
     *("erf_inv", "exp", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log"),
     *("log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem"),
     *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
-    *("stop_gradient", "standard_gamma_step"),
+    *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
+    *("standard_gamma_step", "threefry2x32"),
 }
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.
 _ALONG_AXES = {
     *("argmax", "argmin", "concatenate", "cummax", "cummin", "cumprod", "cumsum", "reduce_prod"),
-    *("reduce_sum", "rev", "sort", "split", "squeeze", "stack", "unstack"),
+    *("reduce_sum", "rev", "sort", "split", "squeeze", "stack", "top_k", "unstack"),
 }
 
 
@@ -71,6 +75,18 @@ def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[
         strides = params["strides"] and (*params["strides"], 1)
         ends = (*params["start_indices"], 0), (*params["limit_indices"], lanes)
         return [lax.slice(full[0], *ends, strides)]
+    if name == "gather" and result.size:
+        options = {key: params[key] for key in ("mode", "fill_value")}
+        table, indices = full
+        return [
+            lookups.gather(
+                table, indices, params["dimension_numbers"], params["slice_sizes"], **options
+            )
+        ]
+    if name == "dynamic_slice" and result.size:
+        return [lookups.dynamic_slice(full[0], full[1:], params["slice_sizes"])]
+    if name == "pad" and operands[1].size == 1:
+        return [lax.pad(full[0], operands[1][0], (*params["padding_config"], (0, 0, 0)))]
 
     axes = [None if x.shape[-1] == 1 else -1 for x in full]
     plain = [x if axis else lax.squeeze(x, [-1]) for x, axis in zip(full, axes, strict=True)]

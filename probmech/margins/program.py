@@ -15,7 +15,7 @@ import numpyro
 from jax import Array
 
 from probmech.margins import graphs, lanes, outside
-from probmech.margins.networks import REPLACEMENTS
+from probmech.margins.replacements import REPLACEMENTS
 from probmech.margins.rewrite import Graph
 from probmech.margins.run import Fault, Need, Run, Slot, unnumbered
 from probmech.margins.stage import MOST_STATES
@@ -32,7 +32,7 @@ MOST_COMPILED = 128
 # we spread over the cores ourselves, where splitting each one again only moves data between them.
 LIGHT = {"xla_backend_optimization_level": 0}
 HEAVY: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-SPREAD = HEAVY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+SPREAD = HEAVY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"}
 
 
 class Output(NamedTuple):
@@ -40,6 +40,7 @@ class Output(NamedTuple):
     chance: Array
     faults: dict[str, Fault]
     faulty: Array
+    masks: list[Array]  # `faulty` in pieces, for when NumPy can search them
 
 
 @contextmanager
@@ -117,9 +118,8 @@ class Program:
 
             def draw(gamma: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
                 run = Run(exact, split(self.needs, noise), tables)
-                return Output(
-                    model(run, gamma, inputs), run.chance, run.faults, any_fault(run.faults)
-                )
+                result, faults = model(run, gamma, inputs), run.faults
+                return Output(result, run.chance, faults, any_fault(faults), _masks(faults))
 
             noise = np.zeros(self.rows, int if exact else np.uint32)
             closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
@@ -186,6 +186,13 @@ def any_fault(faults: Mapping[str, Fault]) -> Array:
     for fault in faults.values():
         found |= fault.broken.any()
     return found
+
+
+def _masks(faults: Mapping[str, Fault]) -> list[Array]:
+    """XLA is slow to search along several axes, so masks that have them are left whole."""
+    whole = {rule for rule, fault in faults.items() if sum(n > 1 for n in fault.broken.shape) > 1}
+    rest = any_fault({rule: fault for rule, fault in faults.items() if rule not in whole})
+    return [rest, *(faults[rule].broken for rule in sorted(whole))]
 
 
 def first_fault(faults: Mapping[str, Fault], gamma: Any) -> ModelError | None:

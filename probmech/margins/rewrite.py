@@ -1,38 +1,21 @@
-"""Run a traced graph, mending two things that XLA does badly for many small draws on a CPU.
+"""Run a traced graph again, for one draw or for many, with some of its steps mended.
 
-It sorts and reduces slowly along short axes; `networks` has the replacements. And it may compute
-one value twice with different rounding, so that `bids == bids.max()` is true for no bidder.
+`replacements` has the steps that XLA runs slowly, and `rounding` those in which it breaks ties.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import numpy as np
-from jax import lax
 from jax.extend.core import Literal
 
-from probmech.margins import lanes
+from probmech.margins import lanes, loops, rounding
 from probmech.margins.graphs import own_copy
+from probmech.margins.rounding import Step
 
-_ORDERING = {"reduce_max", "reduce_min", "argmax", "argmin", "cummax", "cummin", "sort", "top_k"}
-_LOOPS = {"scan", "while", "cond"}
-_COMPARING = {"eq", "ne", "lt", "le", "gt", "ge", "sub"}
-# These only move values about, so what comes out has the rounding of what went in.
-_MOVING = _ORDERING | {
-    *("broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "dynamic_update_slice", "gather"),
-    *("pad", "reshape", "rev", "scatter", "slice", "split", "squeeze", "stack", "tile", "unstack"),
-    *("transpose", "abs", "clamp", "convert_element_type", "max", "min", "neg", "select_n"),
-}
-
-
-class Step(NamedTuple):
-    name: str
-    equation: Any
-    inputs: list[int]  # slots
-    outputs: list[int]
+_WITH_DERIVATIVES = {"custom_jvp_call", "custom_vjp_call"}  # which draws have no use for
 
 
 class Graph:
@@ -45,7 +28,8 @@ class Graph:
         self._steps: list[Step] = []
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
-        self._pinned = set(self._compared())
+        self._pinned = set(rounding.compared(self._steps))
+        self._coarse = rounding.widened(self._steps)
 
     def _constant(self, var: Any, value: Any) -> int:
         slot = next(self._slots)
@@ -67,25 +51,13 @@ class Graph:
                 name = equation.params["name"]
             if name == "jit":
                 results = self._add(equation.params["jaxpr"], sources)
+            elif (kept := rounding.repeated_operand(equation)) is not None:
+                results = [sources[kept]]
             else:
                 results = [next(self._slots) for _ in equation.outvars]
                 self._steps.append(Step(name, equation, sources, results))
             slots.update(zip(equation.outvars, results, strict=True))
         return [*map(find, jaxpr.outvars)]
-
-    def _compared(self) -> Iterator[int]:
-        """The rounded results that may be compared with themselves."""
-        origins: dict[int, set[int]] = {}
-        for name, equation, inputs, outputs in self._steps:
-            sources = [origins.get(slot, set()) for slot in inputs]
-            merged = set().union(*sources)
-            if name in _ORDERING | _LOOPS:
-                yield from merged
-            elif name in _COMPARING and inputs[0] != inputs[1]:
-                yield from sources[0] & sources[1]
-            for var, slot in zip(equation.outvars, outputs, strict=True):
-                if jax.dtypes.issubdtype(getattr(var.aval, "dtype", bool), np.floating):
-                    origins[slot] = merged if name in _MOVING else {slot}
 
     def __call__(self, *args: Any) -> list[Any]:
         """The results of one run."""
@@ -93,19 +65,32 @@ class Graph:
 
     def across(self, *args: Any) -> list[Any]:
         """The results of many runs. Arguments and results have a last axis, as `lanes` says."""
+        read = partial(Graph, replacements=self._replacements)
 
         def apply(step: Step, operands: list[Any]) -> list[Any]:
+            if loop := loops.ACROSS.get(step.name):
+                return loop(step.equation, operands, read)
+            if step.name in _WITH_DERIVATIVES:
+                return read(step.equation.params["call_jaxpr"]).across(*operands)
             return lanes.across(step.name, step.equation, operands, partial(self._bind, step))
 
         constants = {slot: lanes.with_lanes(value) for slot, value in self._constants.items()}
         return self._run(constants, args, apply)
+
+    def varying(self, inputs: Sequence[bool]) -> list[bool]:
+        """Which results may depend on the flagged inputs."""
+        found = set(itertools.compress(self._inputs, inputs))
+        for step in self._steps:
+            if found.intersection(step.inputs):
+                found.update(step.outputs)
+        return [slot in found for slot in self._outputs]
 
     def _run(self, constants: dict[int, Any], args: Any, apply: Callable[..., Any]) -> list[Any]:
         values = constants | dict(zip(self._inputs, args, strict=True))
         for step in self._steps:
             results = apply(step, [values[slot] for slot in step.inputs])
             for slot, value in zip(step.outputs, results, strict=True):
-                values[slot] = _once(value) if slot in self._pinned else value
+                values[slot] = rounding.once(value) if slot in self._pinned else value
         return [values[slot] for slot in self._outputs]
 
     def _bind(self, step: Step, *operands: Any) -> list[Any]:
@@ -114,10 +99,12 @@ class Graph:
         replacement = self._replacements.get(step.name)
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results
-        if primitive.name in _LOOPS:
+        if primitive.name in rounding.LOOPS:
             params = {name: self._mended(value) for name, value in params.items()}
         with equation.ctx.manager:
-            result = primitive.bind(*operands, **primitive.get_bind_params(params))
+            result = primitive.bind(
+                *rounding.mended(step, operands, self._coarse), **primitive.get_bind_params(params)
+            )
         return result if primitive.multiple_results else [result]
 
     def _mended(self, param: Any) -> Any:
@@ -130,13 +117,3 @@ class Graph:
             jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in param.in_avals
         ]
         return jax.make_jaxpr(partial(Graph(param, self._replacements)))(*like)
-
-
-def _once(value: Any) -> Any:
-    """`value`, computed in one place only.
-
-    Some versions of XLA drop the barrier before they copy work, but they do not copy a division.
-    """
-    return lax.optimization_barrier(
-        value / lax.select(value == value, lax.full_like(value, 1), value)
-    )

@@ -38,11 +38,9 @@ def _market(rankings: ArrayLike, capacities: ArrayLike) -> tuple[jax.Array, jax.
 
 def _bits(members: jax.Array) -> jax.Array:
     """Sets of students, given as masks along the last axis, as words along a new first axis."""
-    width = min(members.shape[-1], 32)
-    padded = jnp.pad(members, [(0, 0)] * (members.ndim - 1) + [(0, -members.shape[-1] % width)])
-    digits = padded.reshape(*members.shape[:-1], -1, width).astype(jnp.uint32)
-    words = (digits << jnp.arange(width, dtype=jnp.uint32)).sum(-1, dtype=jnp.uint32)
-    return jnp.moveaxis(words, -1, 0)
+    groups = (members[..., start : start + 32] for start in range(0, members.shape[-1], 32))
+    digits = (jnp.where(x, 2 ** np.arange(x.shape[-1], dtype=np.uint32), 0) for x in groups)
+    return jnp.stack([x.sum(-1, jnp.uint32) for x in digits])
 
 
 def _ahead(students: int, schools: int, priorities: ArrayLike | None) -> jax.Array:

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from jax import lax
 
 import probmech as pb
-from probmech.margins.networks import REPLACEMENTS
+from probmech.margins.replacements import REPLACEMENTS
 from probmech.margins.rewrite import Graph
 from tests.margins.games import draws
 
@@ -32,6 +32,63 @@ def loops(x):
     carry, seen = lax.scan(step, x[0], x)
     grown = lax.while_loop(lambda y: y.sum() < 9, lambda y: 2 * abs(y) + 1, x[1])
     return carry, seen, grown, lax.cond(x[0, 0] > 0, jnp.cumsum, jnp.sort, x[2])
+
+
+def uneven_loops(x):
+    """Counters that all lanes share, values that come to differ, and loops inside a vmap."""
+
+    def shift(t, state):
+        _, b, c = state
+        return b, c + x[t % 4, 0], c.at[t % 3].add(1)
+
+    def halvings(start):
+        return lax.while_loop(lambda s: s[1].sum() > 1, lambda s: (s[0] + 1, s[1] / 2), (0, start))
+
+    def nested(total, row):
+        return total + halvings(9 * abs(row))[0], 1.0
+
+    return (
+        lax.fori_loop(0, 5, shift, (jnp.ones(3),) * 3),
+        jax.vmap(halvings)(9 * abs(x)),
+        lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * x[0]), (0, jnp.ones(3))),
+        lax.scan(nested, 0, x, reverse=True),
+        lax.scan(lambda c, row: (c, c + row), 1.0, jnp.ones((5, 2))),
+    )
+
+
+def lookups(x, rows):
+    """Tables that are fixed or drawn, read in each way, also past their ends."""
+    fixed = jnp.arange(rows * 6.0).reshape(rows, 3, 2)
+    i, j = (x * rows).astype(int), (x[:, 0] * 2).astype(int)
+
+    def read(table):
+        return (
+            table[i],
+            table[:, j],
+            table[i[:, 0], :, j],
+            table[i[0, 0], 1],
+            table[np.array([1, 0])],
+            table.at[i[:, 1], j].get(mode="fill", fill_value=-7),
+            jnp.take_along_axis(table[..., 0], i, 0),
+            jax.vmap(lambda column, k: column[k], (1, 1), 1)(table, i),
+            jax.vmap(lambda k: lax.dynamic_slice(table, (k, 1, 0), (2, 1, 2)))(j),
+            lax.dynamic_slice(table, (j[0], j[1], 0), (2, 2, 2)),
+        )
+
+    return read(fixed), read(fixed * x[0, 0]), (fixed > 9)[i]
+
+
+def long_axes(x):
+    rows = jnp.sin(jnp.arange(1, 31) * x[:2, :1]).round(1)
+    return (
+        [f(rows, axis=1) for f in (jnp.argmax, jnp.argmin, jnp.cumsum, jnp.sort, jnp.argsort)],
+        [f(rows, 1, reverse=True) for f in (lax.cummax, lax.cummin, lax.cumprod)],
+        jnp.argmax(rows > 0.85, 1),
+        jnp.lexsort(rows),
+        lax.top_k(rows + 2, 5),
+        jax.vmap(jnp.argsort)(rows),
+        lax.cond(x[0, 0] > 0, jnp.sort, jnp.flip, rows[0]),
+    )
 
 
 FUNCTIONS = {
@@ -84,6 +141,10 @@ FUNCTIONS = {
     ),
     "mapped sort": lambda x: jax.vmap(lambda row: jnp.sort(jnp.append(x[0], row)))(x),
     "loops": loops,
+    "uneven loops": uneven_loops,
+    "small tables": lambda x: lookups(x, 3),
+    "large tables": lambda x: lookups(x, 20),
+    "long axes": long_axes,
 }
 
 
@@ -100,9 +161,11 @@ def test_many_draws_at_once_equal_vmap(function):
 
 SORTS = {
     n: jax.jit(
-        Graph(jax.make_jaxpr(lambda x: (x.sort(), x.argsort()))(jnp.ones(n)), REPLACEMENTS).across
+        Graph(
+            jax.make_jaxpr(lambda x: (x.sort(), x.argsort(), x.argmax()))(jnp.ones(n)), REPLACEMENTS
+        ).across
     )
-    for n in (2, 4, 5, 33)
+    for n in (2, 5, 20, 33)
 }
 AWKWARD = st.sampled_from([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan])
 
@@ -116,7 +179,8 @@ AWKWARD = st.sampled_from([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan])
     )
 )
 def test_sorting_agrees_with_numpy_on_ties_zeros_and_nan(x):
-    ordered, order = SORTS[len(x)](x)
+    ordered, order, top = SORTS[len(x)](x)
+    np.testing.assert_array_equal(top, x.argmax(0))
     np.testing.assert_array_equal(ordered, np.sort(x, 0))
     np.testing.assert_array_equal(order, np.argsort(x, 0, kind="stable"))
 

@@ -1,0 +1,91 @@
+"""Run a loop for many draws, which stay on the last axis inside it too. See `lanes`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probmech.margins.lanes import spread
+
+
+class Body(Protocol):
+    def across(self, *args: Array) -> list[Array]: ...
+
+    def varying(self, inputs: Sequence[bool]) -> list[bool]: ...
+
+
+def _varies(values: Sequence[Array]) -> list[bool]:
+    return [value.shape[-1] > 1 for value in values]
+
+
+def _settle(flags: list[bool], step: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
+    """Which carried values come to differ between lanes. A counter does not, so it stays cheap."""
+    while (grown := [a or b for a, b in zip(flags, step(flags), strict=False)]) != flags:
+        flags = grown
+    return flags
+
+
+def _shapes(equation: Any, flags: list[bool], operands: list[Array]) -> list[tuple[int, ...]]:
+    lanes = max((x.shape[-1] for x in operands), default=1)
+    return [
+        (*var.aval.shape, lanes if varies else 1)
+        for var, varies in zip(equation.outvars, flags, strict=False)
+    ]
+
+
+def scan(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> list[Array]:
+    inner, length = equation.params["jaxpr"], equation.params["length"]
+    # What is sliced or stacked has one more axis outside the loop than inside.
+    whole = sum(x.ndim == aval.ndim + 1 for x, aval in zip(operands, inner.in_avals, strict=True))
+    carried = sum(
+        var.aval.ndim == aval.ndim
+        for var, aval in zip(equation.outvars, inner.out_avals, strict=True)
+    )
+    fixed, start, xs = (
+        operands[: whole - carried],
+        operands[whole - carried : whole],
+        operands[whole:],
+    )
+    body = read(inner)
+    flags = _settle(_varies(start), lambda own: body.varying([*_varies(fixed), *own, *_varies(xs)]))
+    shapes = _shapes(equation, flags, operands)
+
+    def step(carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
+        results = body.across(*fixed, *carry, *x)
+        return [*map(spread, results, shapes)], results[carried:]
+
+    xs = [spread(x, (length, *x.shape[1:])) for x in xs]
+    end, ys = lax.scan(step, [*map(spread, start, shapes)], xs, length, equation.params["reverse"])
+    return [*end, *ys]
+
+
+def while_loop(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> list[Array]:
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    for_test, fixed, start = operands[:first], operands[first:second], operands[second:]
+    test, body = read(params["cond_jaxpr"]), read(params["body_jaxpr"])
+
+    def after(flags: list[bool]) -> list[bool]:
+        (ends_apart,) = test.varying([*_varies(for_test), *flags])
+        return [ends_apart or varies for varies in body.varying([*_varies(fixed), *flags])]
+
+    shapes = _shapes(equation, _settle(_varies(start), after), operands)
+
+    def tested(carry: Sequence[Array]) -> tuple[Array, list[Array]]:
+        carry = [*map(spread, carry, shapes)]
+        return test.across(*for_test, *carry)[0], carry
+
+    def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        going, carry = state
+        results = body.across(*fixed, *carry)
+        if going.size == 1:
+            return tested(results)
+        # Under an outer vmap the test has leading axes, which every carried value shares.
+        masks = (lax.expand_dims(going, range(going.ndim - 1, old.ndim - 1)) for old in carry)
+        return tested([*map(jnp.where, masks, results, carry)])
+
+    return lax.while_loop(lambda state: state[0].any(), step, tested(start))[1]
+
+
+ACROSS = {"scan": scan, "while": while_loop}

@@ -1,0 +1,92 @@
+"""Keep ties that NumPy would keep. XLA's freedom with rounding breaks them in three ways.
+
+It may compute one value twice, so that `bids == bids.max()` is true for no bidder. It divides by
+multiplying, so that 3 votes of 10 exceed 0.3. And a float32 value differs from its float64 twin.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal
+
+_ORDERING = {"reduce_max", "reduce_min", "argmax", "argmin", "cummax", "cummin", "sort", "top_k"}
+LOOPS = {"scan", "while", "cond"}
+_COMPARING = {"eq", "ne", "lt", "le", "gt", "ge", "sub"}
+# These only move values about, so what comes out has the rounding of what went in.
+_MOVING = _ORDERING | {
+    *("broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "dynamic_update_slice", "gather"),
+    *("pad", "reshape", "rev", "scatter", "slice", "split", "squeeze", "stack", "tile", "unstack"),
+    *("transpose", "abs", "clamp", "convert_element_type", "max", "min", "neg", "select_n"),
+}
+
+
+class Step(NamedTuple):
+    name: str
+    equation: Any
+    inputs: list[int]  # slots
+    outputs: list[int]
+
+
+def compared(steps: Sequence[Step]) -> Iterator[int]:
+    """The rounded results that may be compared with themselves."""
+    origins: dict[int, set[int]] = {}
+    for name, equation, inputs, outputs in steps:
+        sources = [origins.get(slot, set()) for slot in inputs]
+        merged = set().union(*sources)
+        if name in _ORDERING | LOOPS:
+            yield from merged
+        elif name in _COMPARING and inputs[0] != inputs[1]:
+            yield from sources[0] & sources[1]
+        for var, slot in zip(equation.outvars, outputs, strict=True):
+            if jax.dtypes.issubdtype(getattr(var.aval, "dtype", bool), np.floating):
+                origins[slot] = merged if name in _MOVING else {slot}
+
+
+def widened(steps: Sequence[Step]) -> set[int]:
+    """The float64 values that were float32, as a mean of booleans is. Compare them as such."""
+    found: set[int] = set()
+    for name, equation, inputs, outputs in steps:
+        before, after = (
+            [getattr(var.aval, "dtype", None) for var in variables]
+            for variables in (equation.invars, equation.outvars)
+        )
+        if name in _MOVING and (np.float32 in before or found.intersection(inputs)):
+            found.update(s for s, own in zip(outputs, after, strict=True) if own == np.float64)
+    return found
+
+
+def repeated_operand(equation: Any) -> int | None:
+    """Which operand a product merely repeats. `1.0 * x` rounds nothing, so it needs no pin."""
+    if equation.primitive.name == "mul":
+        for position, (kept, factor) in enumerate([equation.invars, equation.invars[::-1]]):
+            is_one = isinstance(factor, Literal) and factor.val == 1
+            if is_one and kept.aval == equation.outvars[0].aval:
+                return position
+    return None
+
+
+def mended(step: Step, operands: Sequence[Any], coarse: set[int]) -> Sequence[Any]:
+    """Operands on which a comparison or a division gives what NumPy's would."""
+    if coarse.intersection(step.inputs) and step.name in _COMPARING - {"sub"}:
+        return [lax.reduce_precision(x, 8, 23) for x in operands]
+    if step.name == "div" and step.equation.outvars[0].aval.dtype.kind == "f":
+        return operands[0], _opaque(*operands)
+    return operands
+
+
+def _opaque(dividend: Any, divisor: Any) -> Any:
+    """`divisor`, such that XLA does not multiply by its reciprocal: 3 * (1 / 10) is not 0.3."""
+    dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
+    return lax.select(dividend == dividend, divisor, dividend)
+
+
+def once(value: Any) -> Any:
+    """`value`, computed in one place only.
+
+    Some versions of XLA drop the barrier before they copy work, but they do not copy a division.
+    """
+    return lax.optimization_barrier(value / _opaque(value, lax.full_like(value, 1)))

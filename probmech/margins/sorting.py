@@ -1,0 +1,134 @@
+"""Sorting for many draws at once. XLA's own takes ten to thirty times as long on a CPU.
+
+Short axes are ranked by counting, which vector units do across draws. Long ones go to NumPy.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
+
+MOST_COUNTED = 20
+NUMBERS_IN_CACHE = 2**15
+
+
+def _flip_negatives(bits: Array) -> Array:
+    """Between a float's bits and an integer of the same order; it is its own inverse."""
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
+
+def _as_key(x: Array) -> Array:
+    if x.dtype.kind != "f":
+        return x
+    x = jnp.where(x == x, jnp.where(x == 0, 0, x), jnp.nan)  # one zero, and NaN last
+    return _flip_negatives(lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}")))
+
+
+def _from_key(key: Array, dtype: Any) -> Array:
+    return lax.bitcast_convert_type(_flip_negatives(key), dtype) if dtype.kind == "f" else key
+
+
+def _positions(x: Array) -> Array:
+    return lax.broadcasted_iota(jnp.int32, x.shape, 0)
+
+
+def _by_counting(keys: Sequence[Array], payloads: Sequence[Array]) -> list[Array]:
+    position = _positions(keys[0])
+    ranks = jnp.zeros_like(position)
+    for rival in range(len(position)):
+        ahead = rival < position
+        for key in reversed(keys):
+            ahead = (key[rival] < key) | ((key[rival] == key) & ahead)
+        ranks += ahead
+    ranks, results = lax.optimization_barrier(ranks), list(payloads)
+    for source in range(len(position)):
+        here = ranks[source] == position
+        results = [jnp.where(here, x[source], y) for x, y in zip(payloads, results, strict=True)]
+    return results
+
+
+def _sorted_rows(keys: Sequence[np.ndarray]) -> np.ndarray:
+    keys[0].sort()
+    return keys[0]
+
+
+def _order_of_rows(keys: Sequence[np.ndarray]) -> np.ndarray:
+    if len(keys) > 1 or keys[0].itemsize > 4:
+        return np.lexsort(keys[::-1])
+    # With the position in its low bits, a plain sort is stable, and far quicker than a stable one.
+    packed = keys[0].astype(np.int64)
+    packed <<= 31
+    packed |= np.arange(packed.shape[1])
+    packed.sort()
+    return packed & 2**31 - 1
+
+
+def _on_host(of_rows: Any, dtype: Any) -> Any:
+    """Apply `of_rows` along the first axis of some keys."""
+
+    def fill(_: Any, *buffers: Any) -> None:
+        out, *keys = (np.asarray(x).reshape(x.shape[0], -1) for x in buffers)
+        # Transposing is quick in pieces that fit the cache and whose width is no power of two.
+        width = max(NUMBERS_IN_CACHE // len(out), 16) | 1
+        for start in range(0, out.shape[1], width):
+            piece = np.s_[:, start : start + width]
+            out[piece] = np.ascontiguousarray(
+                of_rows([key[piece].copy().T.copy() for key in keys]).T
+            )
+
+    @jax.custom_batching.custom_vmap
+    def call(keys: list[Array]) -> Array:
+        like = jax.ShapeDtypeStruct(keys[0].shape, dtype or keys[0].dtype)
+        return buffer_callback(fill, like)(*keys)
+
+    @call.def_vmap
+    def lanes_last(size: int, batched: Any, keys: list[Array]) -> Any:
+        full = [
+            jnp.moveaxis(key, 0, -1)
+            if has_axis
+            else jnp.broadcast_to(key[..., None], (*key.shape, size))
+            for key, has_axis in zip(keys, batched[0], strict=True)
+        ]
+        return jnp.moveaxis(call(full), -1, 0), True
+
+    return call
+
+
+_host_sort, _host_order = _on_host(_sorted_rows, None), _on_host(_order_of_rows, jnp.int32)
+
+
+def _arranged(keys: list[Array], payloads: list[Array]) -> list[Array]:
+    """`payloads` in the stable order of `keys`, all along their first axis."""
+    if len(keys[0]) <= MOST_COUNTED:
+        return _by_counting(keys, payloads)
+    order = _host_order(keys)
+    return [jnp.take_along_axis(x, order, 0, mode="promise_in_bounds") for x in payloads]
+
+
+def _suits(keys: Sequence[Array]) -> bool:
+    numbers = all(key.size and key.dtype.kind in "iuf" for key in keys)
+    return numbers and jax.default_backend() == "cpu"
+
+
+def sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array] | None:
+    if not _suits(operands[:num_keys]):
+        return None
+    first = [jnp.moveaxis(x, dimension, 0) for x in operands]
+    keys = [*map(_as_key, first[:num_keys])]
+    if len(first) == 1 and len(first[0]) > MOST_COUNTED:
+        done = [_from_key(_host_sort(keys), first[0].dtype)]
+    else:
+        done = _arranged(keys, first)
+    return [jnp.moveaxis(x, 0, dimension) for x in done]
+
+
+def top_k(x: Array, *, k: int, axis: int, **_: Any) -> list[Array] | None:
+    if not _suits([x]):
+        return None
+    first = jnp.moveaxis(x, axis, 0)
+    done = _arranged([~_as_key(first)], [first, _positions(first)])
+    return [jnp.moveaxis(y[:k], 0, axis) for y in done]
