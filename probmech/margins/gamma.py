@@ -2,13 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
+from probmech.margins.rounding import once
 from probmech.margins.words import normal, uniform
 
-# A retry serves one element in every so many, because about 1 in 50 needs one.
-SHARE = 32
+# A retry serves one element in each column of BITS * MASKS, because about 1 in 50 needs one.
+BITS, MASKS = 32, 4
 
 
 def _attempt(shape: Array, first: Array, second: Array) -> Array:
@@ -30,32 +32,31 @@ def by_rejection(shape: Array, first: Array, second: Array) -> Array:
     Each result depends on its own shape and its own two words alone: they make the first attempt,
     and are the 64-bit key of any later ones.
     """
-    padding = -shape.size % SHARE
-
-    def grid(array: Array) -> Array:
-        return jnp.pad(array.ravel(), (0, padding), constant_values=1).reshape(SHARE, -1)
-
-    inputs = grid(shape), grid(first), grid(second)
-    row = lax.broadcasted_iota(jnp.int8, inputs[0].shape, 0)
-
-    # An element that is still waiting holds minus the number of its failed retries.
-    def next_waiting(draws: Array) -> Array:
-        return jnp.where(draws <= 0, row, SHARE).min(0)
-
-    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        draws, chosen = state
-        at = jnp.minimum(chosen, SHARE - 1).astype(int)[None]
-        failed, own_shape, *key = (
-            jnp.take_along_axis(x, at, 0, mode="promise_in_bounds")[0] for x in (draws, *inputs)
-        )
-        counter = abs(failed).astype(jnp.uint32)
-        fresh = _attempt(own_shape, *threefry2x32_p.bind(*key, counter, counter))
-        draws = jnp.where(row == chosen, jnp.where(fresh > 0, fresh, failed - 1), draws)
-        return draws, next_waiting(draws)
-
+    padding = -shape.size % (BITS * MASKS)
+    inputs = [jnp.pad(x.ravel(), (0, padding), constant_values=1) for x in (shape, first, second)]
+    inputs[0] = once(inputs[0])  # or XLA derives it afresh for each element, without vector units
     draws = _attempt(*inputs)
-    draws, _ = lax.while_loop(lambda s: s[1].min() < SHARE, retry, (draws, next_waiting(draws)))
-    return draws.ravel()[: shape.size].reshape(shape.shape)
+    bits = 2 ** np.arange(BITS, dtype=np.uint32)[:, None, None]
+    rejected = jnp.where(draws.reshape(BITS, MASKS, -1) == 0, bits, 0).sum(0, jnp.uint32)
+    mask, column = jnp.indices(rejected.shape, sparse=True)
+
+    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        draws, waiting, tries = state
+        lowest_bit = lax.population_count((waiting - 1) & ~waiting).astype(int)
+        row = (lowest_bit * MASKS + mask).min(0)  # past the end, where none is waiting
+        at = row * column.size + column[0]
+        own_shape, *key = (x.at[at].get(mode="clip") for x in inputs)
+        fresh = _attempt(own_shape, *threefry2x32_p.bind(*key, tries, tries))
+        served = (fresh > 0) & (mask == row % MASKS)
+        return (
+            draws.at[at].set(fresh, mode="drop", unique_indices=True),
+            jnp.where(served, waiting & (waiting - 1), waiting),
+            jnp.where(fresh > 0, 0, tries + 1),
+        )
+
+    start = draws, rejected, jnp.zeros_like(rejected[0])
+    draws, *_ = lax.while_loop(lambda state: state[1].any(), retry, start)
+    return draws[: shape.size].reshape(shape.shape)
 
 
 @by_rejection.def_vmap

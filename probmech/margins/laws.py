@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 
 from probmech.game.spaces import ROUNDING
 from probmech.game.uniform import UniformChoice, UniformRanking
+from probmech.margins.counts import largest_rate
 from probmech.margins.variates import unwrap
 
 _BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
@@ -36,6 +37,10 @@ def requirements(law: dist.Distribution) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(law, dist.Uniform | dist.DiscreteUniform):
         span = law.high - law.low
         yield f"{kind}'s high - low must be finite and at least 0", _within(span, 0), span
+        return
+    if isinstance(law, dist.Poisson):
+        most = largest_rate()
+        yield f"Poisson's rate must be from 0 to {most:.0e}", _within(law.rate, 0, most), law.rate
         return
     for name, constraint in law.arg_constraints.items():
         if name in vars(law) and not constraints.is_dependent(constraint):

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from probmech.game.uniform import UniformChoice, UniformRanking
+from probmech.margins import counts
 from probmech.margins.gamma import standard_gamma_step
 from probmech.margins.words import normal, uniform
 
@@ -114,11 +115,49 @@ def _beta(law: Any, words: Words, shape: Shape) -> Array:
     return jnp.where(at_zero, 0, jnp.where(at_one, 1, _inside_unit(x)))
 
 
+def _part(words: Words, name: str) -> Words:
+    """Words for a draw that another is built from."""
+    return lambda tag, shape: words(f"{tag} of {name}", shape)
+
+
+def _student(law: Any, words: Words, shape: Shape) -> Array:
+    ratio = _gamma(dist.Gamma(law.df / 2, law.df / 2), _part(words, "scale"), shape)
+    return law.loc + law.scale * normal(words("u", shape)) * jax.lax.rsqrt(ratio)
+
+
+def _multivariate_normal(law: Any, words: Words, shape: Shape) -> Array:
+    return law.loc + jnp.einsum("...ij,...j->...i", law.scale_tril, normal(words("u", shape)))
+
+
+def _binomial(trials: Any, chance: Any, words: Words, shape: Shape) -> Array:
+    return counts.binomial(trials, chance, uniform(words("u", shape)), words("_key", (2, *shape)))
+
+
+def _poisson(rate: Any, words: Words, shape: Shape) -> Array:
+    arrivals = counts.arrivals_beyond(_floats(rate, shape))
+    last = standard_gamma_step(arrivals, words("z", shape), words("_accept", shape))
+    return _binomial(arrivals.astype(int) - 1, rate / last, words, shape)
+
+
+def _beta_binomial(law: Any, words: Words, shape: Shape) -> Array:
+    return _binomial(law.total_count, _beta(law, _part(words, "chance"), shape), words, shape)
+
+
+def _gamma_poisson(law: Any, words: Words, shape: Shape) -> Array:
+    return _poisson(_gamma(law, _part(words, "rate"), shape), words, shape)
+
+
 def _shifted(standard: Callable[[Array], Array]) -> Callable[..., Array]:
     return _by_quantile(lambda law, u: law.loc + law.scale * standard(u))
 
 
 _bernoulli = _by_quantile(lambda law, u: (u < law.probs).astype(int))
+_own_quantile = _by_quantile(lambda law, u: law.icdf(u))
+
+
+def _plain_binomial(law: Any, words: Words, shape: Shape) -> Array:
+    return _binomial(law.total_count, law.probs, words, shape)
+
 
 _SAMPLERS: dict[Any, Callable[..., Array | None]] = {
     kind.sample: sampler
@@ -126,18 +165,31 @@ _SAMPLERS: dict[Any, Callable[..., Array | None]] = {
         dist.BernoulliLogits: _bernoulli,
         dist.BernoulliProbs: _bernoulli,
         dist.Beta: _beta,
+        dist.BetaBinomial: _beta_binomial,
+        dist.BinomialLogits: _plain_binomial,
+        dist.BinomialProbs: _plain_binomial,
         dist.CategoricalLogits: _by_quantile(_categorical),
         dist.CategoricalProbs: _by_quantile(_categorical),
         dist.Dirichlet: _dirichlet,
         dist.Exponential: _by_quantile(lambda law, u: -jnp.log(u) / law.rate),
         dist.Gamma: _gamma,
+        dist.GammaPoisson: _gamma_poisson,
         dist.Gumbel: _shifted(lambda u: -jnp.log(-jnp.log(u))),
         dist.HalfNormal: lambda law, words, shape: law.scale * abs(normal(words("u", shape))),
         dist.Laplace: _shifted(lambda u: jnp.sign(0.5 - u) * jnp.log(2 * jnp.minimum(u, 1 - u))),
+        dist.LeftTruncatedDistribution: _own_quantile,
         dist.Logistic: _shifted(jax.scipy.special.logit),
+        dist.MultivariateNormal: _multivariate_normal,
         dist.Normal: lambda law, words, shape: law.loc + law.scale * normal(words("u", shape)),
+        dist.Poisson: lambda law, words, shape: _poisson(law.rate, words, shape),
+        dist.RightTruncatedDistribution: _own_quantile,
+        dist.StudentT: _student,
         dist.TransformedDistribution: _transformed,
+        dist.TwoSidedTruncatedDistribution: _own_quantile,
         dist.Uniform: _by_quantile(lambda law, u: law.low + u * (law.high - law.low)),
+        dist.Weibull: _by_quantile(
+            lambda law, u: law.scale * (-jnp.log(u)) ** (1 / law.concentration)
+        ),
         UniformChoice: _choice,
         UniformRanking: _ranking,
     }.items()

@@ -13,7 +13,7 @@ from probmech.margins.words import normal, uniform
 from tests.margins.games import assert_mean, draws
 
 SIZE = 200_000
-LEAST_P = 1e-4  # about 50 tests, so all pass by chance with probability 0.995
+LEAST_P = 1e-4  # about 70 tests, so all pass by chance with probability 0.993
 
 
 def sampled(law, **params):
@@ -96,7 +96,12 @@ CONTINUOUS = [
     (lambda: dist.Beta(0.3, 1), stats.beta(0.3, 1)),
     (lambda: dist.Chi2(3.0), stats.chi2(3)),
     (lambda: dist.InverseGamma(3.0, 2.0), stats.invgamma(3, scale=2)),
-    (lambda: dist.Weibull(2.0, 3.0), stats.weibull_min(3, scale=2)),  # NumPyro's own sampler
+    (lambda: dist.Weibull(2.0, 3.0), stats.weibull_min(3, scale=2)),
+    (lambda: dist.StudentT(0.7, 1.0, 2.0), stats.t(0.7, 1, 2)),
+    (lambda: dist.TruncatedNormal(1.0, 2.0, low=0, high=5), stats.truncnorm(-0.5, 2, 1, 2)),
+    (lambda: dist.TruncatedNormal(low=3), stats.truncnorm(3, np.inf)),
+    (lambda: dist.TruncatedNormal(high=-1), stats.truncnorm(-np.inf, -1)),
+    (lambda: dist.Cauchy(1.0, 2.0), stats.cauchy(1, 2)),  # NumPyro's own sampler
 ]
 
 
@@ -127,6 +132,55 @@ def test_uniform_over_a_space(space):
     _, counts = np.unique(draws(sampled(space.uniform), 0, SIZE).value, axis=0, return_counts=True)
     assert len(counts) == space.size
     assert stats.chisquare(counts).pvalue > LEAST_P
+
+
+def assert_counts_follow(found, law):
+    cuts = np.unique(law.ppf(np.linspace(0, 1, 41)[1:-1]))
+    cuts = cuts[law.sf(cuts) > 1e-4]
+    expected = len(found) * np.diff([0, *law.cdf(cuts), 1])
+    seen = np.bincount(cuts.searchsorted(found), minlength=len(expected))
+    assert stats.chisquare(seen, expected).pvalue > LEAST_P
+
+
+def test_poisson():
+    margin = sampled(dist.Poisson, a=1.0)
+    assert not draws(margin.with_params(a=0.0), 0).value.any()
+    for rate in (0.01, 5.0, 31.0, 70.0, 1e3, 1e6):
+        found = draws(margin.with_params(a=rate), 0, SIZE).value[:, 0]
+        assert_counts_follow(found, stats.poisson(rate))
+
+
+def test_binomial():
+    margin = sampled(lambda a, b: dist.Binomial(a.astype(int), b), a=1.0, b=0.5)
+    for n, p, certain in [(0, 0.5, 0), (10**6, 0, 0), (10**6, 1, 10**6)]:
+        assert (draws(margin.with_params(a=float(n), b=float(p)), 0).value == certain).all()
+    for n, p in [(1, 0.3), (64, 0.5), (65, 0.5), (1000, 0.99), (10**7, 0.3), (10**8, 1e-7)]:
+        found = draws(margin.with_params(a=float(n), b=p), 0, SIZE).value[:, 0]
+        assert_counts_follow(found, stats.binom(n, p))
+
+
+def test_compound_counts_and_correlated_normals():
+    covariance = np.array([[4, -1], [-1, 1.0]])
+
+    def model(gamma):
+        laws = [
+            dist.Binomial(40, logits=1.0),
+            dist.BetaBinomial(0.5, 2.0, 300),
+            dist.NegativeBinomial2(50.0, 2.0),
+            dist.MultivariateNormal(np.array([1.0, 2]), covariance),
+        ]
+        return jnp.hstack([numpyro.sample(f"x{k}", law) for k, law in enumerate(laws)])
+
+    *counts, x, y = draws(pb.model_margin(model, bounds=(-1e4, 1e4)), 0, SIZE).value.T
+    laws = (
+        stats.binom(40, 1 / (1 + np.exp(-1))),
+        stats.betabinom(300, 0.5, 2),
+        stats.nbinom(2, 1 / 26),
+    )
+    for found, law in zip(counts, laws, strict=True):
+        assert_counts_follow(found, law)
+    assert_follows(y, stats.norm(2, 1))
+    assert_follows(x + y, stats.norm(3, 3**0.5))
 
 
 def test_bernoulli():
