@@ -77,6 +77,10 @@ class Sampler(Protocol):
     def blocks(self) -> tuple[int, ...]:
         """The block sizes on offer, ascending from 1."""
 
+    @property
+    def at_once(self) -> int:
+        """How many draws, each at its own level, cost no more than one does."""
+
     def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:
         """Sum each batch in constant memory. Constraints that are not `wanted` come back as 0."""
 

@@ -17,6 +17,10 @@ IN_FLIGHT = 64 * THREADS
 _POOL = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much
 
+# Once glibc has seen a block this large freed, it keeps a call's buffers for the next call.
+# Otherwise it returns them to the system each time, which can double the cost of a draw.
+np.empty(30 * 2**20, np.uint8)
+
 
 class Plan(NamedTuple):
     """A kernel that computes some of a margin's constraints."""
@@ -89,6 +93,7 @@ class BatchSampler:
         self._plan = self._full = source.plan()
         self._work = 0.0
         self.blocks = self._full.kernel.noise.blocks
+        self.at_once = 1 if self._full.kernel.program.tables else self._full.kernel.lanes
 
     def _plan_for(self, wanted: Mask, draws: int) -> Plan:
         if (self._plan.rows[wanted] < 0).any():

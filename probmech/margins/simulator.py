@@ -130,7 +130,7 @@ class SimulatorMargin(BaseMargin):
 
 
 class HostSampler:
-    blocks = (1,)
+    blocks, at_once = (1,), 1
 
     def __init__(self, margin: SimulatorMargin, rng: np.random.Generator) -> None:
         self._margin, self._rng = margin, rng
