@@ -1,6 +1,5 @@
 """Draws of a margin, laid out for ArviZ."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,17 +7,13 @@ import numpy as np
 import xarray as xr
 
 from probmech import options
+from probmech.acceptance import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.margins.compiled import CompiledMargin
 from probmech.margins.stories import Stories
-from probmech.protocol import Floats, Margin, ModelError
+from probmech.protocol import Floats, Margin
 from probmech.results import stamp
 
 MOST_NUMBERS = 2**28
-NUMBERS_PER_CALL = 2**20
-RAREST_TYPE = 1e-4  # the least share of runs in which a type must be accepted
-
-Arrays = dict[str, np.ndarray]  # each (rows, columns, ...)
-Propose = Callable[[int], tuple[Arrays, Floats]]  # about so many rows, and their weights
 
 
 def sample(
@@ -101,12 +96,14 @@ def _plain(margin: Margin, seed: Any, rng: np.random.Generator) -> Callable[[flo
     sampler, labels = margin.sampler(seed), margin.constraints.labels
 
     def at_level(level: float, rows: int) -> Arrays:
-        def propose(size: int) -> tuple[Arrays, Floats]:
+        def propose(size: int, columns: np.ndarray) -> tuple[Arrays, Floats]:
             size = min(size, NUMBERS_PER_CALL // (len(labels) + 1) + 1)
             value, weight = sampler.draws(np.full(size, level))
-            return {"margin": value}, weight
+            return {"margin": value[:, columns]}, weight[:, columns]
 
-        return _accepted(propose, rows, rng, labels)
+        if not labels:
+            return {"margin": np.empty((rows, 0))}
+        return accepted(propose, (rows, len(labels)), rng, lambda k: repr(labels[k]), shared=True)
 
     return at_level
 
@@ -119,12 +116,12 @@ def _with_sites(margin: Any, seed: Any, rng: np.random.Generator) -> Callable[[f
     stories = Stories(margin, seed)
 
     def of_case(level: float, rows: int, case: np.ndarray, label: str) -> Arrays:
-        def propose(_: int) -> tuple[Arrays, Floats]:
+        def propose(*_: Any) -> tuple[Arrays, Floats]:
             value, weight, details = stories.tell(level, case)
             named = {_own_name(name): detail for name, detail in details.items()}
             return {name: x[:, None] for name, x in {"margin": value, **named}.items()}, weight
 
-        found = _accepted(propose, rows, rng, (label,))
+        found = accepted(propose, (rows, 1), rng, lambda _: repr(label), shared=True)
         _refuse_size(len(stories.cases) * sum(array.size for array in found.values()))
         return found
 
@@ -139,31 +136,3 @@ def _with_sites(margin: Any, seed: Any, rng: np.random.Generator) -> Callable[[f
 
 def _own_name(name: str) -> str:
     return f"site.{name}" if name in ("margin", "chain", "draw", "gamma", "constraint") else name
-
-
-def _accepted(
-    propose: Propose, rows: int, rng: np.random.Generator, labels: tuple[str, ...]
-) -> Arrays:
-    """Fill each column with `rows` draws, keeping each proposal with its weight as probability.
-
-    Weighted draws would give ArviZ the wrong mean, and resampled ones the wrong MCSE.
-    """
-    found: Arrays = {}
-    filled, tried = np.zeros(len(labels), int), 0
-    for attempt in itertools.count():
-        arrays, weight = propose(rows << min(attempt, 20))
-        kept = rng.random((len(weight), 1)) < weight
-        place = filled + kept.cumsum(0) - 1
-        row, column = np.nonzero(kept & (place < rows))
-        for name, array in arrays.items():
-            found.setdefault(name, np.empty((rows, *array.shape[1:]), array.dtype))
-            found[name][place[row, column], column] = array[row, column]
-        filled, tried = filled + kept.sum(0), tried + len(weight)
-        if (filled >= rows).all():
-            break
-        if filled.min() + 100 < RAREST_TYPE * tried:
-            raise ModelError(
-                f"The type of {labels[filled.argmin()]!r} came up {filled.min()} times in "
-                f"{tried:,} runs. Leave it out with types=, or give the game a `given` function."
-            )
-    return found

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from probmech.acceptance import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.bandits.allocator import Allocator
+from probmech.bandits.arrays import run_arrays
 from probmech.bandits.inputs import Scale
 from probmech.bandits.outcome import Run, allocation
 from probmech.bandits.problem import Problem, row
-from probmech.options import seed_sequence
-from probmech.protocol import Margin, Sampler
+from probmech.options import progress_bar, seed_sequence
+from probmech.protocol import Floats, Margin, Sampler
 
-MOST_TRIES = 2**20
+CALLS_PER_STEP = 16  # of the progress bar
 
 
 def margin_scale(margin: Margin, bounds: Any) -> Scale:
@@ -29,19 +31,18 @@ def margin_scale(margin: Margin, bounds: Any) -> Scale:
     return Scale(float(constraints.low[0]), float(constraints.high[0]))
 
 
-def conditional_draw(sampler: Sampler, level: float, rng: np.random.Generator) -> float:
-    """A draw of Q itself. One that is weighted is kept with the probability of its weight."""
-    tries = 1
-    while tries <= MOST_TRIES:
-        value, weight = sampler.draws(np.full(tries, level))
-        kept = value[rng.random(weight.shape) < weight]
-        if kept.size:
-            return float(kept[0])
-        tries *= 4
-    raise ValueError(
-        f"In over {MOST_TRIES:,} draws at level {level:g}, the margin never met the type that it "
-        "is conditional on. Give the game a given= function."
-    )
+def conditional_draws(sampler: Sampler, levels: Floats, rng: np.random.Generator) -> Floats:
+    """One draw of Q itself, without a weight, at each level."""
+
+    def propose(size: int, actions: np.ndarray) -> tuple[Arrays, Floats]:
+        own = levels[actions[: NUMBERS_PER_CALL // size + 1]]
+        value, weight = (x.reshape(size, -1) for x in sampler.draws(np.tile(own, size)))
+        return {"margin": value}, weight
+
+    def describe(action: int) -> str:
+        return f"the margin at level {levels[action]:g}"
+
+    return accepted(propose, (1, len(levels)), rng, describe, shared=False)["margin"][0]
 
 
 def allocate_draws(
@@ -59,17 +60,27 @@ def allocate_draws(
     means = None if problem.means is None else scale.to_unit(problem.means)
     problem = dataclasses.replace(problem, means=means, notes=(*problem.notes, note))
 
-    def run(replicate: int) -> Run:
-        levels = row(problem.covariates, replicate)
-        sampler = margin.sampler(seed_sequence(problem.seed, 1, replicate))
-        rng = np.random.default_rng(seed_sequence(problem.seed, 2, replicate))
-
-        def reward(action: int) -> float:
-            # The sampler has checked the bounds, so only rounding can be left to clip.
-            return np.clip(scale.to_unit(conditional_draw(sampler, levels[action], rng)), 0, 1)
-
-        return Allocator.of(problem, replicate).spend(reward, progress)
-
-    runs = [run(replicate) for replicate in range(replicates or 1)]
+    runs = [_run(margin, scale, problem, r, progress) for r in range(replicates or 1)]
     result = allocation(problem, runs, replicated=replicates is not None)
     return result.assign(margin=scale.low + (scale.high - scale.low) * result["reward"])
+
+
+def _run(
+    margin: Margin, scale: Scale, problem: Problem, replicate: int, progress: bool | None
+) -> Run:
+    levels = row(problem.covariates, replicate)
+    sampler = margin.sampler(seed_sequence(problem.seed, 1, replicate))
+    rng = np.random.default_rng(seed_sequence(problem.seed, 2, replicate))
+
+    def rewards(own: Floats) -> Floats:
+        # The sampler has checked the bounds, so only rounding can be left to clip.
+        return np.clip(scale.to_unit(conditional_draws(sampler, own, rng)), 0, 1)
+
+    if problem.actions >= problem.budget * sampler.at_once:
+        allocator = Allocator.of(problem, replicate)
+        return allocator.spend(lambda action: rewards(levels[[action]])[0], progress)
+    # Drawing for every action takes fewer calls, and the policy still sees only those it takes.
+    step = CALLS_PER_STEP * sampler.at_once
+    steps = np.split(levels, range(step, len(levels), step))
+    drawn = np.concatenate([rewards(own) for own in progress_bar(progress, iterable=steps)])
+    return run_arrays(problem, drawn, [replicate])[0]

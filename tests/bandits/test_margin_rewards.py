@@ -4,7 +4,8 @@ import numpyro.distributions as dist
 import pytest
 
 import probmech as pb
-from probmech.bandits.draws import conditional_draw
+from probmech.bandits.draws import conditional_draws
+from probmech.margins.batching import BatchSampler
 from probmech.protocol import Draws
 from tests.bandits.test_allocate import X
 
@@ -39,6 +40,14 @@ def test_a_compiled_margin_steers_the_budget_and_replicates_draw_afresh():
     assert result.identical(pb.allocate(margin, X, 200, means=0.5 - X, replicates=2))
 
 
+def test_a_compiled_margin_draws_for_many_actions_in_one_call(monkeypatch):
+    calls, draws = [], BatchSampler.draws
+    monkeypatch.setattr(BatchSampler, "draws", lambda *args: calls.append(1) or draws(*args))
+    result = pb.allocate(pb.model_margin(lambda gamma: gamma, bounds=(0, 1)), X, 200)
+    np.testing.assert_allclose(result.reward, result.covariate, rtol=1e-6)
+    assert len(calls) == 1
+
+
 def test_an_incentive_margin_pays_its_conditional_draw():
     from models.output_agreement import bad_mouther, game
 
@@ -64,10 +73,10 @@ class Weighted:
 
 def test_weighted_draws_are_kept_in_proportion_to_their_weight():
     sampler, rng = Weighted([0.02, 0.08]), np.random.default_rng(1)
-    draws = [conditional_draw(sampler, 0.5, rng) for _ in range(4000)]
+    draws = conditional_draws(sampler, np.full(4000, 0.5), rng)
     assert np.mean(draws) == pytest.approx(0.8, abs=4 * 0.4 / np.sqrt(4000))
-    with pytest.raises(ValueError, match="never met the type"):
-        conditional_draw(Weighted([0, 0]), 0.5, rng)
+    with pytest.raises(ValueError, match="level 0.5 came up 0 times"):
+        conditional_draws(Weighted([0, 0]), np.full(4000, 0.5), rng)
 
 
 def test_a_margin_that_cannot_give_rewards_is_refused():
