@@ -101,6 +101,7 @@ class CompiledMargin(BaseMargin):
             run, graph = self._rehearse()
         self._digest = graphs.digest(graph)
         habits.refuse_slips(graph.jaxpr)
+        self._unmoved = rationality.unmoved(graph.jaxpr, run)
         doubtful = bool(indexing.suspects(graph.jaxpr))
         self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
         graph = None  # see `graphs.own_copy`
@@ -172,7 +173,7 @@ class CompiledMargin(BaseMargin):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        slips = *foregone(self.constraints), *self._irrationality
+        slips = *foregone(self.constraints), *self._irrationality, *self._unmoved
         solved = [note for policies in self._policies if policies for note in policies.notes]
         return (*slips, *self._remarks(), *dict.fromkeys(solved))
 
@@ -182,7 +183,7 @@ class CompiledMargin(BaseMargin):
         # A policy is solved only at the levels that were asked about.
         if self._has_policies or not isinstance(part, Played):
             return ()
-        return rationality.notes(part.game, part.agent, params, self._cache, self._wide)
+        return rationality.at_zero(part.game, part.agent, params, self._cache, self._wide)
 
     def _settings(self) -> dict[str, str]:
         part = self.parts[0]

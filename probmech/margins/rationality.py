@@ -1,7 +1,8 @@
-"""A note for an agent that is not rational at level 0: a forgotten strategy, or a flipped level."""
+"""Notes on a level that does not mean what it should: rational at 0, and less so above."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,12 +15,25 @@ from probmech.margins.behaviour import playing
 from probmech.margins.noise import Noise
 from probmech.margins.play import Agent, settled
 from probmech.margins.program import LIGHT, Cache, Program
+from probmech.margins.run import Run
 
 MOST_DRAWS, MOST_WORK = 256, 2**20
 CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
+UNMOVED = (
+    "The margin does not depend on γ, so R can only be 0 or 1. If that is not meant, check that "
+    "the agent's action uses gamma, and that the mechanism uses the actions."
+)
 
 
-def notes(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
+def unmoved(jaxpr: Any, run: Run) -> tuple[str, ...]:
+    """A note if the level reaches no term of a rehearsal. Its last results are the faults."""
+    by_level = graphs.reached(jaxpr, jaxpr.invars[:1])
+    terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(run.faults))]
+    moved = run.policies or any(graphs.depends(var, by_level) for var in terms)
+    return () if moved else (UNMOVED,)
+
+
+def at_zero(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
     """An example of an action at level 0 that is not the desired one, if a few draws show one."""
     if game.strategy is truthful and game.actions is None and game.utility is None:
         return ()  # such a game says nothing of what agents should do

@@ -60,12 +60,21 @@ def test_a_mixed_strategy_is_not_held_to_one_draw():
     def toss(signal):
         return numpyro.sample("toss", dist.Bernoulli(0.5))
 
-    assert not praise(pb.agents.rational, GAME.replace(strategy=toss)).notes
+    assert not praise(pb.agents.bad_mouther, GAME.replace(strategy=toss)).notes
 
 
 def test_a_game_without_incentives_has_no_standard():
     plain = pb.Game(world=GAME.world, mechanism=GAME.mechanism)
     assert not praise(lambda signal, gamma: gamma * signal, plain).notes
+
+
+@pytest.mark.parametrize("make", [praise, lambda agent: pb.incentive_margin(GAME, agent)])
+def test_a_level_without_effect_is_noted(make):
+    def agent(signal, gamma):
+        return 0 * signal if numpyro.sample("lies", dist.Bernoulli(gamma)) is True else signal
+
+    (note,) = make(agent).notes
+    assert "does not depend on γ" in note
 
 
 def test_bounds_that_settle_the_question_are_noted():
