@@ -1,11 +1,11 @@
 """Uniform distributions on finite spaces, which NumPyro lacks."""
 
-import itertools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
@@ -54,7 +54,17 @@ class UniformRanking(_FiniteUniform):
 
     @property
     def rows(self) -> jax.Array:  # type: ignore[override]
-        return jnp.array(list(itertools.permutations(range(self.event_shape[0]))))
+        return self.nth(jnp.arange(self.size))
+
+    def nth(self, number: jax.Array) -> jax.Array:
+        """Orders by their place in a dictionary, without listing all n! of them."""
+        (n,), places = self.event_shape, np.arange(self.event_shape[0])
+        order = (
+            number[..., None] // np.array([math.factorial(k) for k in places[::-1]]) % (n - places)
+        )
+        for place in places[-2::-1]:  # each entry has so far counted only the items left
+            order += (places > place) & (order >= order[..., place, None])
+        return order
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         items = jnp.broadcast_to(jnp.arange(self.event_shape[0]), self.shape(sample_shape))

@@ -100,8 +100,10 @@ def listing(law: dist.Distribution) -> tuple[int, Callable[[Array], Array]] | No
         return 2, lambda digit: digit
     if isinstance(law, _CATEGORICAL):
         return jnp.shape(law.probs)[-1], lambda digit: digit
-    if isinstance(law, UniformChoice | UniformRanking):
+    if isinstance(law, UniformChoice):
         return law.size, lambda digit: law.rows[digit]
+    if isinstance(law, UniformRanking):
+        return law.size, law.nth
     if (span := ends(law)) is None:
         if not law.has_enumerate_support or hasattr(law, "base_dist"):
             return None
