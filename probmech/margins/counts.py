@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
-from probmech.margins.gamma import standard_gamma_step
+from probmech.margins.gamma import standard_gamma
 
 LARGEST_INVERTED = 32  # a mean; the terms of the distribution then stay within float32
 TERMS_A_STEP = 4
@@ -42,7 +42,7 @@ def _split(left: Left, key: Array, step: Array) -> Left:
     rank = jnp.maximum((left.trials * left.chance).astype(int), 1)
     shapes = jnp.maximum(jnp.stack([rank, left.trials + 1 - rank]), 1).astype(float)
     side = lax.broadcasted_iota(jnp.uint32, shapes.shape, 0)
-    below, above = standard_gamma_step(
+    below, above = standard_gamma(
         shapes, *threefry2x32_p.bind(*jnp.broadcast_arrays(*key, step, side))
     )
     x = below / (below + above)

@@ -26,7 +26,8 @@ def _attempt(shape: Array, first: Array, second: Array) -> Array:
 
 
 @jax.custom_batching.custom_vmap
-def by_rejection(shape: Array, first: Array, second: Array) -> Array:
+@jax.jit
+def standard_gamma(shape: Array, first: Array, second: Array) -> Array:
     """Gamma(shape, 1) for finite shapes of at least 1. All three arrays have one shape.
 
     Each result depends on its own shape and its own two words alone: they make the first attempt,
@@ -59,17 +60,11 @@ def by_rejection(shape: Array, first: Array, second: Array) -> Array:
     return draws[: shape.size].reshape(shape.shape)
 
 
-@by_rejection.def_vmap
+@standard_gamma.def_vmap
 def _as_one_array(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-    # Under plain vmap every lane would repeat the whole attempt until the last one is accepted.
+    # This also aligns the operands, so that a graph may treat the whole call as elementwise.
     full = (
         array if has_axis else jnp.broadcast_to(array, (size, *array.shape))
         for array, has_axis in zip(arrays, batched, strict=True)
     )
-    return by_rejection(*full), True
-
-
-@jax.jit
-def standard_gamma_step(shape: Array, first: Array, second: Array) -> Array:
-    """`by_rejection` as one named step, which a graph can apply to all its lanes at once."""
-    return by_rejection(shape, first, second)
+    return standard_gamma(*full), True

@@ -36,6 +36,17 @@ def depends(var: Any, found: set[Any]) -> bool:
     return not isinstance(var, Literal) and var in found
 
 
+def carried(scan: Any) -> slice:
+    """Which operands of a scan pass from round to round. Its first results match them."""
+    body = scan.params["jaxpr"]
+
+    def unsliced(variables: Any, avals: Any) -> int:
+        return sum(var.aval.ndim == aval.ndim for var, aval in zip(variables, avals, strict=True))
+
+    whole = unsliced(scan.invars, body.in_avals)
+    return slice(whole - unsliced(scan.outvars, body.out_avals), whole)
+
+
 def _elements(equation: Any) -> int:
     return sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
 

@@ -15,13 +15,13 @@ from jax import Array, lax
 
 from probmech.margins import graphs
 from probmech.margins.batching import Plan
+from probmech.margins.graphs import carried
 from probmech.margins.kernel import CALL_WORK
 from probmech.margins.noise import Noise
 from probmech.margins.places import Place, users_equations
 from probmech.margins.program import LIGHT, Output, Program, Tables
 from probmech.margins.rewrite import Graph
 from probmech.margins.rounding import Step
-from probmech.margins.sizes import carried
 from probmech.protocol import Floats, ModelError
 
 _READS = ("gather", "dynamic_slice")

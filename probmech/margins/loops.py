@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probmech.margins.graphs import carried
 from probmech.margins.lanes import spread
 
 
@@ -36,24 +37,15 @@ def _shapes(equation: Any, flags: list[bool], operands: list[Array]) -> list[tup
 
 def scan(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> list[Array]:
     inner, length = equation.params["jaxpr"], equation.params["length"]
-    # What is sliced or stacked has one more axis outside the loop than inside.
-    whole = sum(x.ndim == aval.ndim + 1 for x, aval in zip(operands, inner.in_avals, strict=True))
-    carried = sum(
-        var.aval.ndim == aval.ndim
-        for var, aval in zip(equation.outvars, inner.out_avals, strict=True)
-    )
-    fixed, start, xs = (
-        operands[: whole - carried],
-        operands[whole - carried : whole],
-        operands[whole:],
-    )
+    own = carried(equation)
+    fixed, start, xs = operands[: own.start], operands[own], operands[own.stop :]
     body = read(inner)
-    flags = _settle(_varies(start), lambda own: body.varying([*_varies(fixed), *own, *_varies(xs)]))
+    flags = _settle(_varies(start), lambda now: body.varying([*_varies(fixed), *now, *_varies(xs)]))
     shapes = _shapes(equation, flags, operands)
 
     def step(carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
         results = body.across(*fixed, *carry, *x)
-        return [*map(spread, results, shapes)], results[carried:]
+        return [*map(spread, results, shapes)], results[len(start) :]
 
     xs = [spread(x, (length, *x.shape[1:])) for x in xs]
     end, ys = lax.scan(step, [*map(spread, start, shapes)], xs, length, equation.params["reverse"])

@@ -11,7 +11,7 @@ from jax import Array
 from probmech import options
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
-from probmech.game.game import Game
+from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, keywords, name_of
 from probmech.margins import play
 from probmech.margins.choices import act
@@ -61,7 +61,7 @@ class Baseline:
     objective: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        play.require_game(self.game, self.agent or play.rational)
+        play.require_game(self.game, self.agent or rational)
         if self.gamma is not None:
             options.number("A Baseline's gamma", self.gamma, 0, 1, error=ModelError)
 
@@ -104,6 +104,8 @@ def performance_margin(
     play.require_game(game, agent)
     if not callable(objective):
         raise ModelError(f"objective must be a function (types, outcome), got {objective!r}.")
+    if isinstance(threshold, Game):
+        raise ModelError("To compare with a rival game, pass threshold=pb.Baseline(game).")
     return PerformanceMargin(Objective(game, agent, objective, bounds), threshold)
 
 

@@ -10,7 +10,6 @@ from jax import Array
 
 from probmech.game import bounds
 from probmech.game.game import Game
-from probmech.game.game import rational as rational
 from probmech.game.keywords import Params, located
 from probmech.game.policy import Population
 from probmech.game.spaces import ROUNDING, Finite, Interval, Space

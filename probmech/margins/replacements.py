@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probmech.margins import sorting
-from probmech.margins.gamma import by_rejection
+from probmech.margins.gamma import standard_gamma
 
 MOST_UNROLLED = 8
 FEWEST_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
@@ -70,5 +70,5 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "argmin": partial(_first, jnp.min),
     "sort": sorting.sort,
     "top_k": sorting.top_k,
-    "standard_gamma_step": lambda *operands, **_: [by_rejection(*operands)],
+    "standard_gamma": lambda *operands, **_: [standard_gamma(*operands)],
 }

@@ -46,10 +46,7 @@ class Graph:
 
         for equation in jaxpr.eqns:
             sources = [*map(find, equation.invars)]
-            name = equation.primitive.name
-            if name == "jit" and equation.params["name"] == "standard_gamma_step":
-                name = equation.params["name"]
-            if name == "jit":
+            if (name := _name(equation)) == "jit":
                 results = self._add(equation.params["jaxpr"], sources)
             elif (kept := rounding.repeated_operand(equation)) is not None:
                 results = [sources[kept]]
@@ -117,3 +114,12 @@ class Graph:
             jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in param.in_avals
         ]
         return jax.make_jaxpr(partial(Graph(param, self._replacements)))(*like)
+
+
+def _name(equation: Any) -> str:
+    """The name of the primitive. A Gamma draw counts as one, since it is elementwise."""
+    if equation.primitive.name == "custom_vmap_call":
+        inner = [e.params.get("name") for e in equation.params["call"].eqns]
+        if inner == ["standard_gamma"]:
+            return "standard_gamma"
+    return str(equation.primitive.name)

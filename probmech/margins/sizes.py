@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from probmech.margins import graphs
+
 MOST_ROUNDS = 32  # of a loop that are followed
 _HUGE = 1e100
 
@@ -23,17 +25,6 @@ def estimate(closed: Any, args: Sequence[Any]) -> dict[int, tuple[list[float], f
     seen: dict[int, Any] = {}
     _follow(closed, [*map(size_of, args)], MOST_ROUNDS, seen)
     return seen
-
-
-def carried(scan: Any) -> slice:
-    """Which operands of a scan pass from round to round. Its first results match them."""
-    body = scan.params["jaxpr"]
-
-    def unsliced(variables: Any, avals: Any) -> int:
-        return sum(var.aval.ndim == aval.ndim for var, aval in zip(variables, avals, strict=True))
-
-    whole = unsliced(scan.invars, body.in_avals)
-    return slice(whole - unsliced(scan.outvars, body.out_avals), whole)
 
 
 def has_type(typed: Any, kind: type) -> bool:
@@ -78,7 +69,7 @@ def _results(equation: Any, operands: list[float], rounds: int, seen: Any) -> li
         return [max(sizes) for sizes in zip(*branches, strict=True)]
     if name in ("scan", "while"):
         given = operands[len(operands) - len(inner.in_avals) :]
-        carry = carried(equation) if name == "scan" else slice(len(given) - count, None)
+        carry = graphs.carried(equation) if name == "scan" else slice(len(given) - count, None)
         for _ in range(max(min(rounds, params.get("length", rounds)), 1)):
             results = _follow(inner, given, rounds // 8, seen)
             given[carry] = map(max, given[carry], results)

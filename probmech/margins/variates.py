@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
 from probmech.game.uniform import UniformChoice, UniformRanking
 from probmech.margins import counts
-from probmech.margins.gamma import standard_gamma_step
-from probmech.margins.words import normal, uniform
+from probmech.margins.gamma import standard_gamma
+from probmech.margins.words import below, normal, uniform
 
 Shape = tuple[int, ...]
 # words(tag, shape) gives fresh random words; a tag starting with "_" matters little to the value.
@@ -56,12 +57,18 @@ def _categorical(law: Any, u: Array) -> Array:
     return ((totals <= u[..., None] * whole) & (totals < whole)).sum(-1)
 
 
-def _below(count: Any, words: Array) -> Array:
-    return jnp.minimum((uniform(words) * count).astype(int), count - 1)
+def _below(count: Any, words: Words, shape: Shape) -> Array:
+    return below(count, words("u", shape), words("_finer", shape))
+
+
+def _discrete_uniform(law: Any, words: Words, shape: Shape) -> Array | None:
+    count = law.high - law.low + 1
+    fits = not jax.enable_x64.value or (not isinstance(count, Array) and np.max(count) < 2**32)
+    return jnp.asarray(law.low, int) + _below(count, words, shape) if fits else None
 
 
 def _choice(law: UniformChoice, words: Words, shape: Shape) -> Array:
-    return law.rows[_below(law.size, words("u", shape[: len(shape) - len(law.event_shape)]))]
+    return law.rows[_below(law.size, words, shape[: len(shape) - len(law.event_shape)])]
 
 
 def _ranking(law: UniformRanking, words: Words, shape: Shape) -> Array:
@@ -72,9 +79,7 @@ def _gamma_parts(shapes: Array, words: Words) -> tuple[Array, Array]:
     """Gamma draws as `draw * exp(boost)`, because below shape 1 they can underflow."""
     usable = jnp.where((shapes > 0) & (shapes < jnp.inf), shapes, 1.0)
     small = usable < 1
-    draws = standard_gamma_step(
-        usable + small, words("z", shapes.shape), words("_accept", shapes.shape)
-    )
+    draws = standard_gamma(usable + small, words("z", shapes.shape), words("_accept", shapes.shape))
     return draws, jnp.where(small, jnp.log(uniform(words("boost", shapes.shape))) / usable, 0)
 
 
@@ -135,7 +140,7 @@ def _binomial(trials: Any, chance: Any, words: Words, shape: Shape) -> Array:
 
 def _poisson(rate: Any, words: Words, shape: Shape) -> Array:
     arrivals = counts.arrivals_beyond(_floats(rate, shape))
-    last = standard_gamma_step(arrivals, words("z", shape), words("_accept", shape))
+    last = standard_gamma(arrivals, words("z", shape), words("_accept", shape))
     return _binomial(arrivals.astype(int) - 1, rate / last, words, shape)
 
 
@@ -171,6 +176,7 @@ _SAMPLERS: dict[Any, Callable[..., Array | None]] = {
         dist.CategoricalLogits: _by_quantile(_categorical),
         dist.CategoricalProbs: _by_quantile(_categorical),
         dist.Dirichlet: _dirichlet,
+        dist.DiscreteUniform: _discrete_uniform,
         dist.Exponential: _by_quantile(lambda law, u: -jnp.log(u) / law.rate),
         dist.Gamma: _gamma,
         dist.GammaPoisson: _gamma_poisson,

@@ -1,4 +1,4 @@
-"""From random 32-bit words to numbers. Both maps are monotone, which keeps blocks stratified."""
+"""From random 32-bit words to numbers. All maps are monotone, which keeps blocks stratified."""
 
 import math
 
@@ -17,3 +17,17 @@ def normal(words: Array) -> Array:
     u = (centred.astype(float) + 0.5) * 2.0**-31
     edge = 1 - jnp.finfo(u.dtype).epsneg
     return math.sqrt(2) * lax.erf_inv(jnp.clip(u, -edge, edge))
+
+
+def below(count: Array, words: Array, finer: Array) -> Array:
+    """Uniform on the integers below `count` < 2**32, from the 64 bits of `words` and `finer`."""
+    count = jnp.asarray(count).astype(jnp.uint32)
+    low = words * count
+    return (_high_word(words, count) + (low + _high_word(finer, count) < low)).astype(int)
+
+
+def _high_word(a: Array, b: Array) -> Array:
+    """The upper half of a 64-bit product."""
+    a1, a0, b1, b0 = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+    middle = a1 * b0 + (a0 * b0 >> 16)
+    return a1 * b1 + (middle >> 16) + ((a0 * b1 + (middle & 0xFFFF)) >> 16)

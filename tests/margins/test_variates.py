@@ -6,10 +6,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import probmech as pb
-from probmech.margins.words import normal, uniform
+from probmech.margins.words import below, normal, uniform
 from tests.margins.games import assert_mean, draws
 
 SIZE = 200_000
@@ -181,6 +183,37 @@ def test_compound_counts_and_correlated_normals():
         assert_counts_follow(found, law)
     assert_follows(y, stats.norm(2, 1))
     assert_follows(x + y, stats.norm(3, 3**0.5))
+
+
+WORD = st.integers(0, 2**32 - 1)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 2**31 - 1), WORD, WORD)
+def test_an_integer_is_the_floor_of_a_64_bit_fraction(count, first, second):
+    found = below(count, *jnp.array([first, second], jnp.uint32))
+    assert found == (first * 2**32 + second) * count // 2**64
+
+
+def test_discrete_uniform():
+    found = draws(sampled(dist.DiscreteUniform, a=-3, b=8), 0, SIZE).value[:, 0]
+    assert_counts_follow(found, stats.randint(-3, 9))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_each_agent_draws_with_its_own_shapes(count):
+    """With two agents, an axis of agents can be mistaken for that of Beta's two Gamma draws."""
+    shapes = np.array([[1.0, 7], [2, 3], [5, 0.5]])[:count]
+    game = pb.Game(world=lambda: shapes, mechanism=lambda actions: actions)
+    for index, (a, b) in enumerate(shapes[:2]):
+        margin = pb.performance_margin(
+            game.replace(params={"who": index}),
+            lambda own, gamma: numpyro.sample("x", dist.Beta(own[0], own[1] + gamma)),
+            lambda _, actions, *, who: actions[who],
+            threshold=0,
+            bounds=(0, 1),
+        )
+        assert_mean(margin, 0.0, a / (a + b))
 
 
 def test_bernoulli():
