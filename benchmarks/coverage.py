@@ -2,6 +2,7 @@
 
     python benchmarks/coverage.py stress    # hard means, on margins whose sums are instant
     python benchmarks/coverage.py testbed   # the paper's testbed, declared in NumPyro
+    python benchmarks/coverage.py auction   # a first-price auction with 103 constraints
 
 It exits with status 1 if any row has more misses than delta explains.
 """
@@ -88,6 +89,17 @@ def testbed(shared, width, thresholds, solvers):
         for solver in solvers
     ]
     sys.exit(not all(passed))
+
+
+@main.command()
+@click.option("--width", default=0.01, show_default=True)
+@click.option("--solver", default="blocks", type=click.Choice(SOLVERS))
+@click.pass_obj
+def auction(shared, width, solver):
+    from benchmarks.workloads import auction_margin, auction_robustness
+
+    options = {"width": width, "max_draws": 10**10, **shared, **SOLVERS[solver]}
+    sys.exit(not measure(solver, auction_margin(), auction_robustness(), **options))
 
 
 if __name__ == "__main__":

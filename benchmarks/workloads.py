@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from scipy.optimize import brentq
+from scipy.special import xlogy
 
 import probmech as pb
 from models import procurement, testbed
@@ -156,6 +158,19 @@ def auction_gains(rival):
 def auction_by_hand(rng, gamma, size):
     value, share, coin = rng.random((3, 2, size))
     return auction_gains((value * np.where(coin < gamma, share, 2 / 3)).max(0)[:, None])
+
+
+def auction_robustness():
+    """The first root of the closed form: a rival bids below b with a chance that is known."""
+
+    def least(gamma):
+        def utility(value, bid):
+            below = (1 - gamma) * np.minimum(1.5 * bid, 1) + gamma * (bid - xlogy(bid, bid))
+            return (value - bid) * below**2
+
+        return (utility(_VALUES, 2 * _VALUES / 3) - utility(_VALUES, _BIDS)).min() + EPSILON
+
+    return brentq(least, 0, 1)
 
 
 def auction_model(gamma):
