@@ -1,6 +1,6 @@
 """probmech against its peers, as ratios from one run. Run it on a quiet machine:
 
-    python -m benchmarks.speed [draws] [solve] [blocks] [cores] [cold] [scale]
+    python -m benchmarks.speed [draws] [solve] [blocks] [cores] [cold] [scale] [pooling]
 
 With no argument it runs every section, in about ten minutes.
 """
@@ -8,6 +8,7 @@ With no argument it runs every section, in about ten minutes.
 import contextlib
 import functools
 import io
+import multiprocessing
 import os
 import platform
 import re
@@ -25,7 +26,13 @@ from numpyro.infer import Predictive
 from scipy.stats import gmean
 
 import probmech as pb
-from benchmarks.workloads import WORKLOADS, auction_margin, bfm_margin, testbed_by_hand
+from benchmarks.workloads import (
+    WORKLOADS,
+    against_a_price,
+    auction_margin,
+    bfm_margin,
+    testbed_by_hand,
+)
 from models import testbed
 
 ROOT = Path(__file__).parents[1]
@@ -38,13 +45,18 @@ def timed(work, clock=time.perf_counter):
     return clock() - start, result
 
 
-def rate(draw, clock=time.process_time):
-    """Draws a second of `draw(size)`, warm: the best of three runs of at least 0.4 s."""
+def stopwatch(draw, clock=time.process_time):
+    """A function that gives the draws a second of `draw(size)`, warm, over at least 0.4 s."""
     size = 256
     draw(size)
     while (took := timed(functools.partial(draw, size), clock)[0]) < 0.4:
         size *= int(np.clip(0.5 / max(took, 1e-4), 2, 16))
-    return size / min(took, *(timed(lambda: draw(size), clock)[0] for _ in range(2)))
+    return lambda: size / timed(lambda: draw(size), clock)[0]
+
+
+def in_turns(watches, rounds=5):
+    """The median of each watch. Taking turns lets a busy spell on the host slow them all alike."""
+    return np.median([[watch() for watch in watches] for _ in range(rounds)], 0)
 
 
 def curve_of(margin):
@@ -63,30 +75,32 @@ def in_chunks(draw, chunk):
     return work
 
 
-def predictive_rate(model, chunk):
+def by_hand(name, chunk):
+    draw = functools.partial(WORKLOADS[name].by_hand, np.random.default_rng(0), LEVEL)
+    return in_chunks(draw, chunk)
+
+
+def predictive(name, chunk):
     def named(gamma):
-        numpyro.deterministic("margin", model(gamma))
+        numpyro.deterministic("margin", WORKLOADS[name].model(gamma))
 
     run = jax.jit(Predictive(named, num_samples=chunk, return_sites=["margin"], parallel=True))
     key = jax.random.key(0)
-    return rate(
-        lambda size: in_chunks(lambda _: run(key, LEVEL)["margin"], chunk)(size + -size % chunk)
-    )
+    return lambda size: in_chunks(lambda _: run(key, LEVEL)["margin"], chunk)(size + -size % chunk)
 
 
 def draws():
     print("Draws per CPU-second through margin_curve, and as a multiple of each peer's")
     for name, workload in WORKLOADS.items():
-        margin, rng = workload.margin(), np.random.default_rng(0)
-        by_hand = functools.partial(workload.by_hand, rng, LEVEL)
+        margin = workload.margin()
         band = pb.margin_curve(margin, LEVEL, draws=20_000, delta=1e-6)
-        values = by_hand(4000)
+        values = workload.by_hand(np.random.default_rng(0), LEVEL, 4000)
         gap = abs(values.mean(0) - band.margin_mean.values[0])
         if (gap > 6 * values.std(0) / 4000**0.5 + 1e-3).any():
             raise SystemExit(f"{name}: the declaration and the script disagree.")
-        ours = rate(curve_of(margin))
-        best, chunk = max((rate(in_chunks(by_hand, chunk)), chunk) for chunk in (512, 8192))
-        peer = predictive_rate(workload.model, 256 if best < 1e6 else chunk)
+        best, chunk = max((stopwatch(by_hand(name, chunk))(), chunk) for chunk in (512, 8192))
+        peers = by_hand(name, chunk), predictive(name, 256 if best < 1e6 else chunk)
+        ours, best, peer = in_turns([*map(stopwatch, (curve_of(margin), *peers))])
         print(f"  {name:22} {ours:8.2e}   NumPy {ours / best:5.2f}   NumPyro {ours / peer:5.1f}")
 
 
@@ -157,7 +171,7 @@ def blocks():
     print(f"Draws to width {WIDTH} with stratified blocks, over those with independent draws")
     cases = {
         "testbed": (testbed.margin.with_params(c0=0.6), 8),
-        "first price": (auction_margin(), 2),
+        "first price": (auction_margin(), 4),
     }
     for name, (margin, seeds) in cases.items():
         with_blocks, without = (
@@ -172,29 +186,36 @@ def blocks():
         print(f"  {name:12} {with_blocks:.1e} / {without:.1e} = {with_blocks / without:.2f}")
 
 
-def fresh(code, cpus=None):
-    """Wall time, peak memory in MB, and output of `code` in a new process."""
-    pin = f"import os; os.sched_setaffinity(0, {cpus})\n" if cpus else ""
+def fresh(code):
+    """Wall time and peak memory in MB of `code` in a new process."""
     peak = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    command = [sys.executable, "-c", pin + code + peak]
+    command = [sys.executable, "-c", code + peak]
     run = functools.partial(subprocess.check_output, command, cwd=ROOT, text=True)
     took, output = timed(run)
-    *lines, kilobytes = output.splitlines()
-    return took, int(kilobytes) / 1024, lines
+    return took, int(output.split()[-1]) / 1024
+
+
+@functools.cache
+def wall_watch(name):
+    return stopwatch(curve_of(WORKLOADS[name].margin()), time.perf_counter)
+
+
+def wall_rate(name):
+    return wall_watch(name)()
 
 
 def cores():
     print("Draws per second of wall time on two cores, over one")
-    code = f"""
-import time
-from benchmarks.speed import WORKLOADS, curve_of, rate
-for name in {list(WORKLOADS)}:
-    print(rate(curve_of(WORKLOADS[name].margin()), time.perf_counter))
-"""
-    available = sorted(os.sched_getaffinity(0))
-    one, two = (np.array(fresh(code, available[:count])[2], float) for count in (1, 2))
-    for name, ratio in zip(WORKLOADS, two / one, strict=True):
-        print(f"  {name:22} {ratio:.2f}")
+    available, workers = sorted(os.sched_getaffinity(0)), []
+    for count in (1, 2):
+        os.sched_setaffinity(0, available[:count])  # a new process inherits it
+        workers.append(multiprocessing.get_context("spawn").Pool(1))
+    os.sched_setaffinity(0, available)
+    for name in WORKLOADS:
+        one, two = in_turns([functools.partial(w.apply, wall_rate, [name]) for w in workers], 7)
+        print(f"  {name:22} {two / one:.2f}")
+    for worker in workers:
+        worker.terminate()
 
 
 def cold():
@@ -211,9 +232,14 @@ def cold():
     }
     base = None
     for name, code in scripts.items():
-        took, memory, _ = min(fresh(code) for _ in range(3))
+        took, memory = min(fresh(code) for _ in range(3))
         base = base or took
         print(f"  {name:24} {took:5.2f} s = {took / base:4.1f} x   {memory:5.0f} MB")
+    print("A new process that takes 10,000 draws: seconds and MB for us, NumPy and NumPyro")
+    ways = "curve_of(WORKLOADS[{!r}].margin())", "by_hand({!r}, 512)", "predictive({!r}, 256)"
+    for name in WORKLOADS:
+        runs = (fresh(f"from benchmarks.speed import *; {way.format(name)}(10**4)") for way in ways)
+        print(f"  {name:22}", *(f"{took:6.1f} s {memory:4.0f} MB" for took, memory in runs))
 
 
 def scale():
@@ -226,17 +252,41 @@ def scale():
         ],
     }
     for name, margins in families.items():
-        rates = np.array([rate(curve_of(margin)) for margin in margins])
+        rates = in_turns([stopwatch(curve_of(margin)) for margin in margins])
         print(f"  {name:40} {' and '.join(f'{x:.1f}' for x in rates[:-1] / rates[1:])}")
-    took, memory, _ = fresh(
+    took, memory = fresh(
         "import probmech as pb; from benchmarks.workloads import auction_margin\n"
         "pb.robustness(auction_margin(3, 100, 101))"
     )
     print(f"  A cold solve with 10,000 constraints: {took:.0f} s, {memory:.0f} MB")
 
 
+def pooling():
+    """Compare two designs at their best, by the variances and costs at the crossing.
+
+    Now each draw runs both mechanisms on one world. Pooled, one estimate of the baseline would
+    serve both ends of the bracket, with half of delta and a part of the width.
+    """
+    print("CPU time for a bracket if a fixed Baseline were pooled, over that with joint draws")
+    cases = {
+        "BFM against BP-UCB": WORKLOADS["BFM against BP-UCB"].margin(),
+        "auction": against_a_price(),
+    }
+    for name, joint in cases.items():
+        main, rival = (
+            pb.performance_margin(p.game, p.agent, p.objective, threshold=0, bounds=p.bounds)
+            for p in joint.parts
+        )
+        crossing = pb.robustness(joint).lower.item()
+        margins = {joint: crossing, main: crossing, rival: 0.0}
+        variances = [pb.sample(m, level, draws=5000).margin.var() for m, level in margins.items()]
+        both, own, other = variances / in_turns([stopwatch(curve_of(m)) for m in margins])
+        pooled = np.log(80) / np.log(40) * (np.cbrt(2 * own) + np.cbrt(other)) ** 3
+        print(f"  {name:22} {pooled / (2 * both):.1f}")
+
+
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (draws, solve, blocks, cores, cold, scale)}
+    sections = {f.__name__: f for f in (draws, solve, blocks, cores, cold, scale, pooling)}
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, NumPy {np.__version__}")
     for section in sys.argv[1:] or sections:
         sections[section]()

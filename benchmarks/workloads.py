@@ -150,6 +150,19 @@ def auction_margin(bidders=3, types=5, bids=21):
     return pb.incentive_margin(game, underbidder, epsilon=EPSILON, focal=[0])
 
 
+def against_a_price():
+    """Revenue from a second-price auction with shaded bids, against a posted price."""
+    auction = pb.Game(world=pb.worlds.PrivateValues(3), mechanism=lambda bids: bids.sort()[-2])
+    posted = auction.replace(mechanism=lambda bids: 0.63 * (bids.max() > 0.63))
+    return pb.performance_margin(
+        auction,
+        lambda value, gamma: value * (1 - gamma * numpyro.sample("shade", dist.Uniform())),
+        lambda _, revenue: revenue,
+        threshold=pb.Baseline(posted),
+        bounds=(0, 1),
+    )
+
+
 def auction_gains(rival):
     value, bid = _VALUES[_DEVIATES], _BIDS[_DEVIATES]
     return (2 * value / 3 > rival) * (value / 3) - (bid > rival) * (value - bid) + EPSILON
@@ -179,7 +192,6 @@ def auction_model(gamma):
     return auction_gains(bids.max())
 
 
-# The last two were written after the compiler was tuned.
 # A Tullock contest among 10, with Gamma values and log-normal errors of effort
 
 
@@ -249,6 +261,77 @@ def units_model(gamma):
         return values[ten_highest(trembler(values, gamma))].sum()
 
 
+# The last two were written after the compiler was tuned.
+# Whether a Borda count among 25 voters, who misjudge 6 candidates, elects the best one
+
+MERIT = np.linspace(0, 0.5, 6)
+
+
+def tastes():
+    return numpyro.sample("taste", dist.Normal(MERIT, 1).expand([25, 6]))
+
+
+def misjudged(taste, gamma):
+    return taste + gamma * numpyro.sample("error", dist.Gumbel().expand(taste.shape))
+
+
+def borda(scores):
+    return scores.argsort(-1).argsort(-1).sum(-2).argmax(-1)
+
+
+def is_best(tastes, winner):
+    return 1.0 * (tastes.sum(-2).argmax(-1) == winner)
+
+
+def borda_margin():
+    game = pb.Game(world=tastes, mechanism=borda)
+    return pb.performance_margin(game, misjudged, is_best, threshold=0, bounds=(0, 1))
+
+
+def borda_by_hand(rng, gamma, size):
+    own = MERIT + rng.standard_normal((size, 25, 6))
+    return is_best(own, borda(own + gamma * rng.gumbel(size=own.shape)))[:, None]
+
+
+def borda_model(gamma):
+    own = tastes()
+    return is_best(own, borda(misjudged(own, gamma)))
+
+
+# Revenue from 3 advertising slots, sold to 30 bidders at the next score down
+
+CLICKS = np.array([0.5, 0.3, 0.2])
+
+
+def advertisers():
+    with numpyro.plate("bidders", 30):
+        value = numpyro.sample("value", dist.Exponential(3.0))
+        return jnp.stack([jnp.minimum(value, 1), numpyro.sample("quality", dist.Beta(4, 2))], -1)
+
+
+def shader(own, gamma):
+    shade = gamma * numpyro.sample("shade", dist.Uniform().expand(own.shape[:-1]))
+    return own[..., 0] * (1 - shade) * own[..., 1]
+
+
+def slot_revenue(scores):
+    return jnp.sort(scores)[::-1][1:4] @ CLICKS
+
+
+def slots_margin():
+    game = pb.Game(world=advertisers, mechanism=slot_revenue)
+    return pb.performance_margin(game, shader, lambda _, paid: paid, threshold=0, bounds=(0, 1))
+
+
+def slots_by_hand(rng, gamma, size):
+    scores = np.minimum(rng.exponential(1 / 3, (size, 30)), 1) * rng.beta(4, 2, (size, 30))
+    return np.sort(scores * (1 - gamma * rng.random((size, 30))))[:, -2:-5:-1] @ CLICKS[:, None]
+
+
+def slots_model(gamma):
+    return slot_revenue(shader(advertisers(), gamma))
+
+
 WORKLOADS = {
     "testbed": Workload(lambda: testbed.margin, testbed_by_hand, testbed_model),
     "BFM": Workload(bfm_margin, bfm_by_hand, bfm_model),
@@ -261,4 +344,6 @@ WORKLOADS = {
     "first price": Workload(auction_margin, auction_by_hand, auction_model),
     "contest": Workload(contest_margin, contest_by_hand, contest_model),
     "ten units": Workload(units_margin, units_by_hand, units_model),
+    "Borda": Workload(borda_margin, borda_by_hand, borda_model),
+    "slots": Workload(slots_margin, slots_by_hand, slots_model),
 }

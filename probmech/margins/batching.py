@@ -1,18 +1,18 @@
 """Serve a solver's batches from calls of one fixed size, on all cores, in constant memory."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
+import joblib
 import numpy as np
 
 from probmech.margins.kernel import Kernel
 from probmech.margins.program import Tables
 from probmech.protocol import Batch, Draws, Floats, Mask, Sums
 
-THREADS = (os.cpu_count() or 1) + 1  # the spare one works while another waits for XLA to wake
+THREADS = joblib.cpu_count() + 1  # the spare one works while another waits for XLA to wake
 IN_FLIGHT = 64 * THREADS
 _POOL = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much
