@@ -73,10 +73,10 @@ def pack(batches: Sequence[Batch], lanes: int, mix_levels: bool) -> Iterator[lis
 
 
 def in_order(work: Callable[..., Any], jobs: Iterable[Any]) -> Iterator[Any]:
-    """`map` on all cores, holding few jobs at a time."""
+    """`map` on all cores, holding few jobs at a time. This thread only waits, and takes Ctrl-C."""
     jobs = iter(jobs)
     while group := list(itertools.islice(jobs, IN_FLIGHT)):
-        yield from _POOL.map(work, group) if len(group) > 1 else map(work, group)
+        yield from _POOL.map(work, group)
 
 
 def seed_stream(seed: np.random.SeedSequence) -> Iterator[np.random.SeedSequence]:

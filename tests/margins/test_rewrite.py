@@ -70,6 +70,7 @@ def lookups(x, rows):
             table[np.array([1, 0])],
             table.at[i[:, 1], j].get(mode="fill", fill_value=-7),
             jnp.take_along_axis(table[..., 0], i, 0),
+            jnp.take_along_axis(table[..., 0], np.array([[1, 0, 2]]), 0),
             jax.vmap(lambda column, k: column[k], (1, 1), 1)(table, i),
             jax.vmap(lambda k: lax.dynamic_slice(table, (k, 1, 0), (2, 1, 2)))(j),
             lax.dynamic_slice(table, (j[0], j[1], 0), (2, 2, 2)),
