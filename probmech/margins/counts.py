@@ -89,7 +89,8 @@ def binomial(trials: Any, chance: Array, u: Array, key: Array) -> Array:
             lambda state: (_split(state[0], key, state[1]), state[1] + 1),
             (left, jnp.uint32(0)),
         )
-    return left.known + left.sign * _invert(left.trials, left.chance, u)
+    found = left.known + left.sign * _invert(left.trials, left.chance, u)
+    return jnp.minimum(found, trials)  # so that `sizes` can tell
 
 
 def largest_rate() -> float:

@@ -21,9 +21,10 @@ def normal(words: Array) -> Array:
 
 def below(count: Array, words: Array, finer: Array) -> Array:
     """Uniform on the integers below `count` < 2**32, from the 64 bits of `words` and `finer`."""
-    count = jnp.asarray(count).astype(jnp.uint32)
-    low = words * count
-    return (_high_word(words, count) + (low + _high_word(finer, count) < low)).astype(int)
+    factor = jnp.asarray(count).astype(jnp.uint32)
+    low = words * factor
+    found = _high_word(words, factor) + (low + _high_word(finer, factor) < low)
+    return jnp.minimum(found.astype(int), jnp.asarray(count, int) - 1)  # so that `sizes` can tell
 
 
 def _high_word(a: Array, b: Array) -> Array:

@@ -97,3 +97,24 @@ def test_a_table_that_has_32_bits_is_refused_if_it_could_wrap():
 def test_a_whole_number_past_32_bits_is_refused_with_a_cure():
     with pytest.raises(pb.ModelError, match="as a float"):
         coin_margin(lambda heads, _: heads * 3_000_000_000 / 3e9)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        dist.Gamma(2.0, 3.0),
+        dist.Beta(2.0, 3.0),
+        dist.StudentT(5.0),
+        dist.Poisson(4.0),
+        dist.Binomial(100, 0.3),
+        dist.NegativeBinomial2(5.0, 2.0),
+        dist.DiscreteUniform(1, 6),
+        pb.Finite([1, 2, 5]).uniform(),
+    ],
+    ids=lambda law: type(law).__name__,
+)
+def test_the_words_behind_a_draw_are_not_taken_for_its_size(law):
+    margin = pb.model_margin(
+        lambda gamma: 1.0 * (3 * numpyro.sample("x", law) + 1 > 5 * gamma), bounds=(0, 1)
+    )
+    assert not margin.plan().kernel.program.x64
