@@ -77,9 +77,9 @@ def resuming(count):
     return partial(pb.Allocator.resume, pb.Allocator(score, budget).run(rewards.__getitem__))
 
 
-def sold_to(agent):
-    """A case for an agent: the efficiency of an all-pay auction among such bidders."""
-    return solving(lambda n: performance(m.all_pay_game(among(n)), agent=agent))
+def sold_to(agent, rules=m.all_pay_game):
+    """A case for an agent: the efficiency of an auction among such bidders."""
+    return solving(lambda n: performance(rules(among(n)), agent=agent))
 
 
 def storing(count):
@@ -175,7 +175,8 @@ CASES = {
     "catalogue: beliefs": (4, "bidders", sold_to(agents.cognitive_hierarchy())),
     "catalogue: attitudes": (4, "bidders", sold_to(agents.risk_averse())),
     "catalogue: logit, exact tables": (20, "levels", lambda n: partial(logit_curve, n)),
-    "catalogue: logit, estimated": (3, "bidders", sold_to(agents.logit_equilibrium(scale=0.1))),
+    "catalogue: logit, estimated": (3, "bidders",
+        sold_to(agents.logit_equilibrium(scale=0.1), m.second_price_game)),
 }
 # fmt: on
 
