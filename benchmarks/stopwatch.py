@@ -35,9 +35,12 @@ def cold_and_warm(prepare, size):
     """
     with tempfile.TemporaryDirectory() as folder, CONTEXT.Pool(1, os.chdir, (folder,)) as pool:
         try:
-            return pool.apply_async(_twice, (cloudpickle.dumps(prepare), size)).get(PATIENCE)
+            timings = pool.apply_async(_twice, (cloudpickle.dumps(prepare), size)).get(PATIENCE)
         except multiprocessing.TimeoutError:
             return None
+        pool.close()  # a worker that is killed would leak its semaphores
+        pool.join()
+    return timings
 
 
 def _twice(packed, size):
