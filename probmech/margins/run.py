@@ -71,7 +71,8 @@ class Run:
         need = Need(path, self._loops + shape, radix)
         self.needs[need] = None
         if self.feed is None:
-            return jnp.zeros(shape, int if self.exact else jnp.uint32)
+            # JAX would fold a lone 0 into a constant, which `sizes` could not tell from noise.
+            return jnp.zeros((1, *shape), int if self.exact else jnp.uint32)[0]
         return self.feed[need]
 
     def policy(self, path: Path, agent: Any, gamma: Any, shape: Shape) -> Array:

@@ -102,6 +102,8 @@ def test_a_whole_number_past_32_bits_is_refused_with_a_cure():
 @pytest.mark.parametrize(
     "law",
     [
+        dist.Uniform(),
+        dist.Normal(),
         dist.Gamma(2.0, 3.0),
         dist.Beta(2.0, 3.0),
         dist.StudentT(5.0),
