@@ -17,6 +17,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import jax
 import noisyopt
@@ -204,18 +205,34 @@ def wall_rate(name):
     return wall_watch(name)()
 
 
+def worker(cpus, **settings):
+    """A new process on these cores. It inherits them, and the environment, from this one."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    with mock.patch.dict(os.environ, settings):
+        pool = multiprocessing.get_context("spawn").Pool(1)
+    os.sched_setaffinity(0, before)
+    return pool
+
+
+def together(workers, name):
+    return sum(rate.get() for rate in [w.apply_async(wall_rate, [name]) for w in workers])
+
+
 def cores():
-    print("Draws per second of wall time on two cores, over one")
-    available, workers = sorted(os.sched_getaffinity(0)), []
-    for count in (1, 2):
-        os.sched_setaffinity(0, available[:count])  # a new process inherits it
-        workers.append(multiprocessing.get_context("spawn").Pool(1))
-    os.sched_setaffinity(0, available)
+    print("Draws per second of wall time over one core's: two cores; the same with JAX's")
+    print("asynchronous dispatch off; and two separate processes, which is what the host allows")
+    both = sorted(os.sched_getaffinity(0))[:2]
+    first, second, shared = worker(both[:1]), worker(both[1:]), worker(both)
+    waiting = worker(both, JAX_CPU_ENABLE_ASYNC_DISPATCH="0")
     for name in WORKLOADS:
-        one, two = in_turns([functools.partial(w.apply, wall_rate, [name]) for w in workers], 7)
-        print(f"  {name:22} {two / one:.2f}")
-    for worker in workers:
-        worker.terminate()
+        together([first, second], name)  # so that neither compiles while the other is timed
+        teams = [first], [shared], [waiting], [first, second]
+        one, *others = in_turns([functools.partial(together, team, name) for team in teams])
+        print(f"  {name:22}", *(f"{rate / one:5.2f}" for rate in others))
+    for pool in (first, second, shared, waiting):
+        pool.close()
+        pool.join()
 
 
 def cold():

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
-import joblib
+import loky
 import numpy as np
 
 from probmech.margins.kernel import Kernel
 from probmech.margins.program import Tables
 from probmech.protocol import Batch, Draws, Floats, Mask, Sums
 
-THREADS = joblib.cpu_count() + 1  # the spare one works while another waits for XLA to wake
+THREADS = loky.cpu_count() + 1  # the spare one works while another waits for XLA to wake
 IN_FLIGHT = 64 * THREADS
 _POOL = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much

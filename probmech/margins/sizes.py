@@ -91,7 +91,10 @@ def _result(equation: Any, operands: list[float]) -> float:
         return max([1, *(shapes[0] if shapes else equation.params["shape"])])
     if name in _ABOUT_ONE or not operands:
         return 1.0
-    if name in ("jit", "custom_vmap_call"):  # a sampler, whose draw is about as large as its parameters
+    if name in (
+        "jit",
+        "custom_vmap_call",
+    ):  # a sampler, whose draw is about as large as its parameters
         pairs = zip(equation.invars, operands, strict=True)
         return max([1.0, *(size for var, size in pairs if has_type(var.aval, np.floating))])
     first, last = operands[0], operands[-1]
