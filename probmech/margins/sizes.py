@@ -94,7 +94,7 @@ def _result(equation: Any, operands: list[float]) -> float:
     if name in (
         "jit",
         "custom_vmap_call",
-    ):  # a sampler, whose draw is about as large as its parameters
+    ):  # a sampler; a draw is about as large as its law
         pairs = zip(equation.invars, operands, strict=True)
         return max([1.0, *(size for var, size in pairs if has_type(var.aval, np.floating))])
     first, last = operands[0], operands[-1]
