@@ -286,7 +286,7 @@ def pooling():
     """
     print("CPU time for a bracket if a fixed Baseline were pooled, over that with joint draws")
     cases = {
-        "BFM against BP-UCB": WORKLOADS["BFM against BP-UCB"].margin(),
+        "BFM against BP-UCB": WORKLOADS["BFM against BP-UCB"].margin().with_params(shape=1.0),
         "auction": against_a_price(),
     }
     for name, joint in cases.items():

@@ -83,7 +83,8 @@ class Finite:
         return f"Finite([{', '.join(shown)}]{named})"
 
     def _distances(self, value: Any, xp: Any = jnp) -> Any:
-        gaps = abs(xp.asarray(self.values) * 1.0 - xp.asarray(value) * 1.0)
+        # JAX gets copies throughout: it keeps an array in the precision of a graph that holds it.
+        gaps = abs(xp.asarray(np.array(self.values)) * 1.0 - xp.asarray(value) * 1.0)
         return gaps.reshape(self.size, -1).max(1)
 
     def index(self, value: ArrayLike) -> jax.Array:
@@ -97,13 +98,13 @@ class Finite:
             return jnp.logical_and(value >= 0, value < self.size)
         if self._counts_from_zero:
             return abs(self.index(value) - value * jnp.ones(())) <= ROUNDING
-        return (self._distances(value) <= self._slack).any()
+        return (self._distances(value) <= self._slack.copy()).any()
 
     def snap(self, value: Any) -> Any:
         """`value` without its rounding error, so that `0.1 + 0.2` ties with a listed 0.3."""
         if not (self._has_fractions and jnp.issubdtype(jnp.result_type(value), jnp.floating)):
             return value
-        near = (self._distances(value) <= self._slack).reshape(-1, *[1] * len(self.shape))
+        near = (self._distances(value) <= self._slack.copy()).reshape(-1, *[1] * len(self.shape))
         return jnp.where(near.any(), jnp.where(near, self.values, -jnp.inf).max(0), value)
 
     @cached_property

@@ -77,3 +77,14 @@ def test_a_mistake_in_the_declaration_is_raised():
         pb.check_agent(lambda value, gamma, *, spite: value, AUCTION)
     with pytest.raises(pb.ModelError, match="agent first"):
         pb.check_agent(AUCTION, agents.trembling)
+
+
+def test_checking_an_agent_leaves_its_spaces_exact():
+    space = pb.Finite([0.1, 0.2, 0.7])
+    game = pb.Game(world=lambda: np.full(2, 0.1), mechanism=jnp.sum, types=space, actions=space)
+    assert pb.check_agent(agents.trembling, game).passed
+    margin = pb.performance_margin(
+        game, agents.trembling, lambda _, total: total, threshold=0, bounds=(0, 2)
+    )
+    mean, _ = margin.expectation().means(np.array([0]), np.array([[1.0]]))
+    assert mean.item() == pytest.approx(2 / 3, rel=1e-13)
