@@ -1,7 +1,7 @@
 """Margins as a function of named values, whether the user gave margins or a function."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,9 +35,13 @@ def parameters_of(margins: Sequence[Margin]) -> dict[str, Any]:
     return {name: value for margin in margins for name, value in margin.params.items()}
 
 
+def share_of(margin: Margin, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that are its parameters."""
+    return {name: value for name, value in values.items() if name in margin.params}
+
+
 def with_params(margins: Sequence[Margin], /, **values: Any) -> list[Margin]:
-    """Give each margin those of the values that are its parameters."""
-    return [m.with_params(**{k: v for k, v in values.items() if k in m.params}) for m in margins]
+    return [margin.with_params(**share_of(margin, values)) for margin in margins]
 
 
 def _check_arguments(factory: Factory, names: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from probmech import options as check
 from probmech.analysis import posterior_input
+from probmech.analysis.factories import parameters_of, share_of, with_params
 from probmech.analysis.points import certified
 from probmech.margins.compiled import CompiledMargin
 from probmech.protocol import Floats, Margin, Mask
@@ -83,7 +84,7 @@ def posterior_robustness(
     variables = posterior_input.variables_of(posterior)
     is_fit = isinstance(posterior, xr.DataTree) and posterior.attrs.get("kind") == "fit"
     gamma = "gamma" if gamma is None and is_fit and "gamma" in variables else gamma
-    shapes = {name: np.shape(value) for one in listed for name, value in one.params.items()}
+    shapes = {name: np.shape(value) for name, value in parameters_of(listed).items()}
     sources = _sources([*shapes], [*variables], var_names, gamma)
     shapes = {name: shapes.get(name, ()) for name in sources}
     draws = posterior_input.read({name: variables[sources[name]] for name in sources}, shapes)
@@ -135,7 +136,7 @@ def _sources(params: list[str], available: list[Any], var_names: Any, gamma: Any
 
 
 def _remarks(margins: list[Margin], available: list[Any], sources: dict[str, Any]) -> list[str]:
-    fixed = sorted({name for margin in margins for name in margin.params} - sources.keys())
+    fixed = sorted(parameters_of(margins).keys() - sources.keys())
     unused = [str(name) for name in available if name not in sources.values()]
     remarks = {"Kept at the margins' values": fixed, "In the posterior but not used": unused}
     return [f"{what}: {', '.join(names)}." for what, names in remarks.items() if names]
@@ -155,16 +156,11 @@ def _distinct(draws: xr.Dataset) -> tuple[list[Setting], np.ndarray]:
     return settings, np.argsort(order)[which].reshape(shape)
 
 
-def _own(margin: Margin, setting: Setting) -> Setting:
-    return {name: value for name, value in setting.items() if name in margin.params}
-
-
 def _enumerate(
     margins: list[Margin], settings: list[Setting], request: Request, progress: bool | None
 ) -> _Solved:
-    expectations = [one.expectation([_own(one, s) for s in settings]) for one in margins]
-    style = "Enumerating: {percentage:3.0f}%|{bar}| {elapsed}"
-    with check.progress_bar(progress, total=1 + 1e-9, bar_format=style) as bar:
+    expectations = [one.expectation([share_of(one, s) for s in settings]) for one in margins]
+    with exact.progress_bar(progress) as bar:
         found = exact.exact_brackets(
             expectations,
             len(settings),
@@ -188,7 +184,7 @@ def _enumerate(
 
 def _notes_at(margin: Margin, setting: Setting, level: float) -> list[str]:
     """A margin's notes, and those that its strategic agents leave only once they are solved."""
-    own = margin.with_params(**_own(margin, setting))
+    own = margin.with_params(**share_of(margin, setting))
     before = own.notes
     if isinstance(own, CompiledMargin):
         own.tables(level)
@@ -207,7 +203,7 @@ def _one_by_one(
     try:
         with check.progress_bar(options.get("progress"), total=count, unit=" draws") as bar:
             for at, setting in enumerate(settings):
-                own = [margin.with_params(**_own(margin, setting)) for margin in margins]
+                own = with_params(margins, **setting)
                 found = robustness(own, seed=seeds[at], progress=False, **asked)
                 lower[at], upper[at] = certified(found)
                 method = method if found["method"] == "exact" else found["method"].item()

@@ -6,7 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
+from probmech import options
 from probmech.protocol import Expectation, Floats, Mask, ModelError
 from probmech.solvers.grid import spaced_levels
 from probmech.solvers.outcome import Outcome, Table, merge, status_of
@@ -35,6 +37,12 @@ class _Search(NamedTuple):
     failed: Floats  # the first with one
     clear: Floats  # (2, settings): the first with one below each of DEPTHS
     binding: Indices
+
+
+def progress_bar(progress: bool | None) -> tqdm:
+    """A bar whose `update` serves as `advance`. Rounding may take the shares just past 1."""
+    style = "Enumerating: {percentage:3.0f}%|{bar}| {elapsed}"
+    return options.progress_bar(progress, total=1 + 1e-9, bar_format=style)
 
 
 def exact_brackets(

@@ -145,8 +145,7 @@ def _enumerate(pool: Pool, columns: Indices, request: Request, progress: bool | 
         expectations = [pool.margins[index].expectation() for index in pool.owners(columns)]
     except KeyboardInterrupt:
         return Outcome(0.0, 1.0, "undecided", "interrupted", merge([]))
-    style = "Enumerating: {percentage:3.0f}%|{bar}| {elapsed}"
-    with options.progress_bar(progress, total=1 + 1e-9, bar_format=style) as bar:
+    with exact.progress_bar(progress) as bar:
         return exact.solve(
             expectations,
             columns,
