@@ -12,7 +12,7 @@ from jax import Array
 from probmech.game.game import Game
 from probmech.game.keywords import Params, keywords, name_of
 from probmech.game.spaces import Listed
-from probmech.margins import graphs, habits, indexing, outside, precision, rationality
+from probmech.margins import graphs, habits, outside, pilot, precision, rationality
 from probmech.margins.base import BaseMargin, changed, foregone, refuse_unread
 from probmech.margins.batching import BatchSampler, Plan
 from probmech.margins.enumeration import (
@@ -102,7 +102,7 @@ class CompiledMargin(BaseMargin):
         self._digest = graphs.digest(graph)
         habits.refuse_slips(graph.jaxpr)
         self._unmoved = rationality.unmoved(graph.jaxpr, run)
-        doubtful = bool(indexing.suspects(graph.jaxpr))
+        doubtful = bool(pilot.suspects(graph.jaxpr))
         self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
         graph = None  # see `graphs.own_copy`
         if graphs.digest(self._rehearse()[1]) != self._digest:
@@ -114,7 +114,7 @@ class CompiledMargin(BaseMargin):
         if self._arithmetic.needs_64_bits(self._sampling_inputs):
             precision.Arithmetic(self._rehearse(x64=True)[1]).refuse_overflow(self._sampling_inputs)
         if doubtful:
-            indexing.refuse_harmful(self.plan(), spans)
+            pilot.refuse_harmful(self.plan(), spans)
 
     def _rehearse(self, made: Any = None, x64: bool = False) -> tuple[Run, Any]:
         parts, inputs = made or self._as_made

@@ -25,7 +25,7 @@ _ELEMENTWISE = {
     *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
     *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
-    *("standard_gamma", "threefry2x32"),
+    *("log2", "log10", "standard_gamma", "threefry2x32"),
 }
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.

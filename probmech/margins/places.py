@@ -39,6 +39,10 @@ class Place(NamedTuple):
         return own.opname == "BINARY_SUBSCR" or (own.opname, own.argrepr) == ("BINARY_OP", "[]")
 
     @property
+    def is_power(self) -> bool:
+        return "**" in self.instructions[0].argrepr or "pow" in self.called
+
+    @property
     def keywords(self) -> tuple[str, ...]:
         """The names of the keyword arguments of this call."""
         before = [i for i in _instructions(self.code) if i.offset < self.instructions[0].offset]

@@ -74,8 +74,7 @@ class Arithmetic:
         """In a graph that was traced with 64 bits, refuse large integers that still have 32."""
         for equation, place, operands, size in self._sized(inputs):
             # JAX raises to a drawn power by squaring over and over, whatever the exponent.
-            rough = "pow" in place.instructions[0].argrepr.replace("**", "pow") + place.called
-            if rough and equation.primitive.name != "integer_pow":
+            if place.is_power and equation.primitive.name != "integer_pow":
                 continue
             if _outgrows(equation, operands, size, 2.0**31) and _has_int32(equation):
                 raise place.error(

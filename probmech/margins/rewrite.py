@@ -1,6 +1,6 @@
 """Run a traced graph again, for one draw or for many, with some of its steps mended.
 
-`replacements` has the steps that XLA runs slowly, and `rounding` those in which it breaks ties.
+`replacements` has the steps that XLA runs slowly; `rounding` and `powers`, those that break ties.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from probmech.margins import lanes, loops, rounding
+from probmech.margins import lanes, loops, powers, rounding
 from probmech.margins.graphs import own_copy
 from probmech.margins.rounding import Step
 
@@ -26,6 +26,7 @@ class Graph:
         self._slots = itertools.count()
         self._constants: dict[int, Any] = {}
         self._steps: list[Step] = []
+        self._logs: dict[int, Step] = {}
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
         self._pinned = set(rounding.compared(self._steps))
@@ -52,7 +53,10 @@ class Graph:
                 results = [sources[kept]]
             else:
                 results = [next(self._slots) for _ in equation.outvars]
-                self._steps.append(Step(name, equation, sources, results))
+                step = powers.recognised(Step(name, equation, sources, results), self._logs)
+                self._steps.append(step)
+                if name == "log":
+                    self._logs[results[0]] = step
             slots.update(zip(equation.outvars, results, strict=True))
         return [*map(find, jaxpr.outvars)]
 
@@ -93,6 +97,8 @@ class Graph:
     def _bind(self, step: Step, *operands: Any) -> list[Any]:
         equation = step.equation
         primitive, params = equation.primitive, equation.params
+        if exact := powers.EXACT.get(step.name):
+            return [exact(*operands)]
         replacement = self._replacements.get(step.name)
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results

@@ -75,6 +75,10 @@ def mended(step: Step, operands: Sequence[Any], coarse: set[int]) -> Sequence[An
         return [lax.reduce_precision(x, 8, 23) for x in operands]
     if step.name == "div" and step.equation.outvars[0].aval.dtype.kind == "f":
         return operands[0], _opaque(*operands)
+    if step.name in ("div", "rem") and step.equation.outvars[0].aval.dtype.kind in "iu":
+        # So that n // 0 is 0. XLA's is -1, and JAX's rounding then makes that -2.
+        dividend, divisor = jnp.broadcast_arrays(*operands)
+        return jnp.where(divisor == 0, 0, dividend), jnp.where(divisor == 0, 1, divisor)
     return operands
 
 

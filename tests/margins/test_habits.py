@@ -9,7 +9,7 @@ import pytest
 from numpyro.contrib.control_flow import scan
 
 import probmech as pb
-from probmech.margins import indexing
+from probmech.margins import pilot
 
 pytestmark = pytest.mark.filterwarnings("ignore:scatter inputs have incompatible types")
 
@@ -263,9 +263,34 @@ def test_a_fraction_stored_among_integers_is_refused():
     assert refusal("jnp.zeros", mechanism=mechanism).endswith("# wrong")
 
 
+@pytest.mark.parametrize(
+    "mechanism",
+    [
+        lambda bids: 2 ** -bids[0],
+        lambda bids: (bids * 2 ** -jnp.arange(3)).sum(),
+        lambda bids: jnp.power(4, 1 - bids).max(),
+        lambda bids: jax.lax.scan(lambda pay, bid: (pay + 2**-bid, None), 0, bids)[0],
+    ],
+)
+def test_a_negative_power_of_an_integer_is_refused(mechanism):
+    assert "2.0 ** -k" in refusal("negative power", mechanism=mechanism)
+
+
+@pytest.mark.parametrize(
+    "mechanism",
+    [
+        lambda bids: 2.0 ** -bids[0] + 2 ** bids[1],
+        lambda bids: jnp.where(bids[0] > 0, 2 ** (bids[0] - 1), 0),
+        lambda bids: (-1) ** -bids[0],
+    ],
+)
+def test_other_powers_are_accepted(mechanism):
+    assert revenue(mechanism).constraints.labels == ("objective >= 1",)
+
+
 def test_only_a_doubtful_model_gets_a_pilot(monkeypatch):
     pilots = []
-    monkeypatch.setattr(indexing, "refuse_harmful", lambda *args: pilots.append(args))
+    monkeypatch.setattr(pilot, "refuse_harmful", lambda *args: pilots.append(args))
     revenue()
     revenue(agent=pb.agents.trembling)
     pb.incentive_margin(GAME, pb.agents.logit_response())

@@ -1,7 +1,8 @@
-"""Refuse an index out of range, or a fraction stored among integers, if the margin depends on it.
+"""Refuse a value that JAX makes up where NumPy would raise, if the margin depends on it.
 
-JAX clamps such a read, drops such a write, and truncates the fraction. None does harm if the value
-is then masked, so a pilot run disturbs such values and looks for a change in the margin.
+JAX clamps a read out of range, drops such a write, truncates a fraction stored among integers, and
+wraps a negative power of an integer. None does harm if the value is then masked, so a pilot run
+disturbs such values and looks for a change in the margin.
 """
 
 from collections.abc import Mapping
@@ -25,13 +26,14 @@ from probmech.margins.rounding import Step
 from probmech.protocol import Floats, ModelError
 
 _READS = ("gather", "dynamic_slice")
+_HALVING = "shift_right_logical"  # of the exponent, as JAX raises an integer to it
 LEVELS = (0.5, 0.0, 1.0, 0.1, 0.25, 0.75, 0.9, 0.02)
 PILOT_DRAWS = 512
 NOTICEABLE = 1e-4  # of a constraint's range; disturbed values that cancel still change the rounding
 
 
 def suspects(jaxpr: Any) -> list[tuple[Any, Place]]:
-    """A user's `x[i]` and `x.at[i].set(v)`, where `i` may be out of range or `v` cut off."""
+    """A user's `x[i]`, `x.at[i].set(v)` and `n ** k`, where `i`, `v` or `k` may be illegal."""
     found, stored = [], None
     for equation, place in users_equations(jaxpr):
         name, source = equation.primitive.name, next(iter(equation.invars), None)
@@ -41,7 +43,7 @@ def suspects(jaxpr: Any) -> list[tuple[Any, Place]]:
         write = name.startswith("scatter") and _is_plain_update(place)
         cast = name == "convert_element_type" and stored == (place, source)
         truncated = cast and _is(source, np.floating) and _is(equation.outvars[0], np.integer)
-        if read or write or truncated:
+        if read or write or truncated or (name == _HALVING and place.is_power):
             found.append((equation, place))
     return found
 
@@ -66,8 +68,9 @@ def refuse_harmful(plan: Plan, spans: Floats) -> None:
 
     def matters(which: np.ndarray) -> bool:
         for direction in (-1, 1):
+            disturbed, still_faulty = pilot(direction * which)
             with np.errstate(invalid="ignore"):
-                change = abs(pilot(direction * which)[0] - plain)[~faulty][:, plan.rows]
+                change = abs(disturbed - plain)[~(faulty & still_faulty)][:, plan.rows]
             if (np.isfinite(change) & (change > NOTICEABLE * spans)).any():
                 return True
         return False
@@ -154,6 +157,8 @@ def _otherwise(equation: Any, operands: Any, result: Array, nudge: Array) -> Arr
     source, primitive = operands[0], equation.primitive
     if primitive.name == "convert_element_type":
         return jnp.where(source > 0, jnp.ceil(source), jnp.floor(source)).astype(result.dtype)
+    if primitive.name == _HALVING:
+        return jnp.where(source < 0, 0, result)
     if primitive.name.startswith("scatter"):
         nearest = {"mode": lax.GatherScatterMode.CLIP, "unique_indices": False}
         return primitive.bind(*operands, **equation.params | nearest)
@@ -177,6 +182,11 @@ def _error(equation: Any, place: Place) -> ModelError:
         return place.error(
             "This stores a fraction in an array of integers, which cuts it off. Start from "
             "jnp.zeros(n) or x.astype(float), or round the value yourself."
+        )
+    if equation.primitive.name == _HALVING:
+        return place.error(
+            "This raises an integer to a negative power, which JAX turns into an arbitrary "
+            "integer. Make the base a float, as in 2.0 ** -k."
         )
     if equation.primitive.name.startswith("scatter"):
         return place.error(
