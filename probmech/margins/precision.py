@@ -38,7 +38,7 @@ class Arithmetic:
         self._closed = graphs.with_own_constants(closed) if self._users else None
 
     def _sized(self, inputs: Any) -> Iterator[tuple[Any, Place, Sequence[float], float]]:
-        """Each of the user's equations, with the sizes of its operands and of its result."""
+        """Each of the user's equations, with its sizes as `estimate` gives them."""
         seen = estimate(self._closed, [1.0, *jax.tree.leaves(inputs)]) if self._users else {}
         return ((e, place, *seen[id(e)]) for e, place in self._users if id(e) in seen)
 
@@ -90,8 +90,6 @@ def _has_int32(equation: Any) -> bool:
 
 def _outgrows(equation: Any, operands: Sequence[float], size: float, limit: float) -> bool:
     """Whether this is the step at which an integer passes `limit`, or grows beyond it."""
-    if not any(has_type(var.aval, np.signedinteger) for var in equation.outvars):
-        return False
     pairs = zip(equation.invars, operands, strict=True)
     before = [own for var, own in pairs if has_type(var.aval, np.signedinteger)]
     return size >= limit and size > max(before, default=0)

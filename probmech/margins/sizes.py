@@ -21,7 +21,7 @@ _FIRST_ONLY = {"dynamic_slice", "gather", "rem"}  # the other operands only sele
 
 
 def estimate(closed: Any, args: Sequence[Any]) -> dict[int, tuple[list[float], float]]:
-    """By the `id` of each equation, the sizes of its operands and of its largest result."""
+    """By the `id` of each equation, the sizes of its operands and of its largest integer result."""
     seen: dict[int, Any] = {}
     _follow(closed, [*map(size_of, args)], MOST_ROUNDS, seen)
     return seen
@@ -55,7 +55,8 @@ def _follow(closed: Any, given: Sequence[float], rounds: int, seen: dict[int, An
         operands = [*map(find, equation.invars)]
         results = _results(equation, operands, rounds, seen)
         sizes.update((var, min(size, _HUGE)) for var, size in zip(equation.outvars, results))  # noqa: B905
-        seen[id(equation)] = operands, max(map(find, equation.outvars), default=0.0)
+        whole = (var for var in equation.outvars if has_type(var.aval, np.signedinteger))
+        seen[id(equation)] = operands, max(map(find, whole), default=0.0)
     return [*map(find, jaxpr.outvars)]
 
 
@@ -63,6 +64,13 @@ def _results(equation: Any, operands: list[float], rounds: int, seen: Any) -> li
     name, params, count = equation.primitive.name, equation.params, len(equation.outvars)
     if name in ("sort", "optimization_barrier"):
         return operands
+    # A position is small, however large the values and whatever the search does on its way.
+    if name == "top_k":
+        return [operands[0], equation.invars[0].aval.size]
+    if name == "jit" and params["name"] == "searchsorted":
+        return [equation.invars[0].aval.size]
+    if name == "jit" and params["name"] == "frexp":
+        return [1.0, 2.0**10]
     inner = params.get("jaxpr", params.get("body_jaxpr"))
     if name == "cond":
         branches = [_follow(branch, operands[1:], rounds, seen) for branch in params["branches"]]
@@ -91,10 +99,7 @@ def _result(equation: Any, operands: list[float]) -> float:
         return max([1, *(shapes[0] if shapes else equation.params["shape"])])
     if name in _ABOUT_ONE or not operands:
         return 1.0
-    if name in (
-        "jit",
-        "custom_vmap_call",
-    ):  # a sampler; a draw is about as large as its law
+    if name in ("jit", "custom_vmap_call"):  # a sampler; a draw is about as large as its law
         pairs = zip(equation.invars, operands, strict=True)
         return max([1.0, *(size for var, size in pairs if has_type(var.aval, np.floating))])
     first, last = operands[0], operands[-1]
@@ -112,7 +117,6 @@ def _result(equation: Any, operands: list[float]) -> float:
         return first
     rules = {
         "add": first + last,
-        "sub": first + last,
         "mul": first * last,
         "div": first / (last or 1),
         "min": min(operands) or max(operands),

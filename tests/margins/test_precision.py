@@ -94,6 +94,29 @@ def test_a_table_that_has_32_bits_is_refused_if_it_could_wrap():
     assert at_heads(coin_margin(lambda heads, _: prices[heads] * 1000 / 6e7)) == pytest.approx(1)
 
 
+def spends_all(heads, _):
+    def one_round(stock, _):
+        return stock - jnp.where(heads < 0, stock, 0), None
+
+    return scan(one_round, jnp.array(5, jnp.int32), None, length=40)[0] / 5
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda heads, _: 2 * jnp.searchsorted(jnp.linspace(0, 2, 100_001), heads) / 100_000,
+        lambda heads, _: 2 * jnp.digitize(5e9 * heads, jnp.array([1e9, 9e9])) / 2,
+        lambda heads, _: jnp.histogram(jnp.full(3, heads), 2, (0, 1))[0][1] / 3,
+        lambda heads, _: 2 * jax.lax.top_k(jnp.array([1e9, 5e9]) * heads, 1)[1][0] / 2,
+        lambda heads, _: 2 * jnp.argpartition(jnp.array([5e9, 1e9]) * heads, 0)[0] / 2,
+        lambda heads, _: 2 * jnp.frexp(2.0**39 * heads)[1] / 80,
+        spends_all,
+    ],
+)
+def test_positions_and_stocks_are_not_taken_for_large_integers(function):
+    assert at_heads(coin_margin(function)) == pytest.approx(1, abs=1e-4)
+
+
 def test_a_whole_number_past_32_bits_is_refused_with_a_cure():
     with pytest.raises(pb.ModelError, match="as a float"):
         coin_margin(lambda heads, _: heads * 3_000_000_000 / 3e9)
