@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [draws] [solve] [blocks] [cores] [cold] [scale] [pooling]
 
-With no argument it runs every section, in about ten minutes.
+With no argument it runs every section, in about fifteen minutes.
 """
 
 import contextlib
@@ -17,7 +17,6 @@ import sys
 import time
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import jax
 import noisyopt
@@ -205,12 +204,11 @@ def wall_rate(name):
     return wall_watch(name)()
 
 
-def worker(cpus, **settings):
-    """A new process on these cores. It inherits them, and the environment, from this one."""
+def worker(cpus):
+    """A new process on these cores, which it inherits from this one."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
-    with mock.patch.dict(os.environ, settings):
-        pool = multiprocessing.get_context("spawn").Pool(1)
+    pool = multiprocessing.get_context("spawn").Pool(1)
     os.sched_setaffinity(0, before)
     return pool
 
@@ -220,17 +218,16 @@ def together(workers, name):
 
 
 def cores():
-    print("Draws per second of wall time over one core's: two cores; the same with JAX's")
-    print("asynchronous dispatch off; and two separate processes, which is what the host allows")
+    print("Draws per second of wall time over one core's: two cores, and two separate processes,")
+    print("which is what the host allows")
     both = sorted(os.sched_getaffinity(0))[:2]
     first, second, shared = worker(both[:1]), worker(both[1:]), worker(both)
-    waiting = worker(both, JAX_CPU_ENABLE_ASYNC_DISPATCH="0")
     for name in WORKLOADS:
-        together([first, second], name)  # so that neither compiles while the other is timed
-        teams = [first], [shared], [waiting], [first, second]
-        one, *others = in_turns([functools.partial(together, team, name) for team in teams])
-        print(f"  {name:22}", *(f"{rate / one:5.2f}" for rate in others))
-    for pool in (first, second, shared, waiting):
+        together([first, second, shared], name)  # so that none compiles while another is timed
+        teams = [first], [shared], [first, second]
+        rates = np.array([[together(team, name) for team in teams] for _ in range(15)])
+        print(f"  {name:22}", *(f"{x:5.2f}" for x in np.median(rates[:, 1:] / rates[:, :1], 0)))
+    for pool in (first, second, shared):
         pool.close()
         pool.join()
 

@@ -9,7 +9,8 @@ from probmech import options
 from probmech.protocol import Batch, Constraints, Floats, Margin, Sums
 from probmech.results import stamp
 
-DRAWS_PER_UPDATE = 2**21  # of the progress bar
+# Between updates of the progress bar, at each of which the cores wait for the slowest.
+CALLS_PER_UPDATE, DRAWS_PER_UPDATE = 2**9, 2**21
 
 
 def margin_curve(
@@ -46,7 +47,8 @@ def margin_curve(
     draws, delta = options.count("draws", draws, least=2), options.fraction("delta", delta)
     sampler = margin.sampler(options.seed_sequence(seed))
     sums = np.zeros((len(Sums._fields), len(levels), len(constraints.labels)))
-    step = max(DRAWS_PER_UPDATE // len(levels), 2**14)
+    together = CALLS_PER_UPDATE * sampler.at_once if sampler.at_once > 1 else DRAWS_PER_UPDATE
+    step = max(together // len(levels), 2**14)
     with options.progress_bar(
         progress, total=draws * len(levels), unit=" draws", unit_scale=True
     ) as bar:

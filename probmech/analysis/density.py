@@ -14,8 +14,9 @@ from numpyro.distributions.transforms import biject_to
 
 from probmech.margins import graphs
 from probmech.margins.densities import IMPOSSIBLE, score
+from probmech.margins.executables import LIGHT
 from probmech.margins.likelihood import Data, Likelihood
-from probmech.margins.program import LIGHT, any_fault, first_fault, tracing
+from probmech.margins.program import any_fault, first_fault, tracing
 from probmech.protocol import Floats, ModelError
 
 Priors = dict[str, dist.Distribution]

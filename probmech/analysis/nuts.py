@@ -9,7 +9,7 @@ from numpyro.infer import NUTS
 
 from probmech import options
 from probmech.analysis.density import Density
-from probmech.margins.program import LIGHT
+from probmech.margins.executables import LIGHT
 from probmech.protocol import Floats
 
 STRETCH = 50  # steps in one call

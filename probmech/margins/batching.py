@@ -1,25 +1,19 @@
 """Serve a solver's batches from calls of one fixed size, on all cores, in constant memory."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-import loky
+import jax
 import numpy as np
 
-from probmech.margins.kernel import Kernel
+from probmech.margins.executables import unshared
+from probmech.margins.kernel import Call, Kernel
 from probmech.margins.program import Tables
 from probmech.protocol import Batch, Draws, Floats, Mask, Sums
 
-THREADS = loky.cpu_count() + 1  # the spare one works while another waits for XLA to wake
-IN_FLIGHT = 64 * THREADS
-_POOL = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much
-
-# Once glibc has seen a block this large freed, it keeps a call's buffers for the next call.
-# Otherwise it returns them to the system each time, which can double the cost of a draw.
-np.empty(30 * 2**20, np.uint8)
 
 
 class Plan(NamedTuple):
@@ -28,6 +22,11 @@ class Plan(NamedTuple):
     kernel: Kernel
     inputs: Any
     rows: np.ndarray  # for each constraint, its row of the kernel's output, or -1
+
+    def placed(self) -> "Plan":
+        """With its inputs handed to JAX once, and not at every call."""
+        with jax.enable_x64(self.kernel.program.x64):
+            return self._replace(inputs=jax.device_put(unshared(self.inputs)))
 
 
 class Source(Protocol):
@@ -72,25 +71,21 @@ def pack(batches: Sequence[Batch], lanes: int, mix_levels: bool) -> Iterator[lis
             yield call
 
 
-def in_order(work: Callable[..., Any], jobs: Iterable[Any]) -> Iterator[Any]:
-    """`map` on all cores, holding few jobs at a time. This thread only waits, and takes Ctrl-C."""
-    jobs = iter(jobs)
-    while group := list(itertools.islice(jobs, IN_FLIGHT)):
-        yield from _POOL.map(work, group)
+def child(seed: np.random.SeedSequence, number: int) -> np.random.SeedSequence:
+    """As `seed.spawn` would give, leaving `seed` as it is."""
+    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
 
 
 def seed_stream(seed: np.random.SeedSequence) -> Iterator[np.random.SeedSequence]:
-    """The children of `seed`, leaving it as it is."""
-    for number in itertools.count():
-        yield np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
+    return map(partial(child, seed), itertools.count())
 
 
 class BatchSampler:
     """Each call's noise follows from the seed and the call's number, never from timing."""
 
     def __init__(self, source: Source, seed: np.random.SeedSequence) -> None:
-        self._source, self._seeds = source, seed_stream(seed)
-        self._plan = self._full = source.plan()
+        self._source, self._seed_of, self._numbers = source, partial(child, seed), itertools.count()
+        self._plan = self._full = source.plan().placed()
         self._work = 0.0
         self.blocks = self._full.kernel.noise.blocks
         self.at_once = 1 if self._full.kernel.program.tables else self._full.kernel.lanes
@@ -102,7 +97,7 @@ class BatchSampler:
         if self._work > WORK_PER_COMPILATION:
             narrower = self._source.narrower_plan(wanted, self._plan)
             if narrower is not self._plan and narrower.kernel.lanes >= self.blocks[-1]:
-                self._plan, self._work = narrower, 0
+                self._plan, self._work = narrower.placed(), 0
         return self._plan
 
     def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:
@@ -112,25 +107,27 @@ class BatchSampler:
         kernel, inputs, rows = self._plan_for(wanted, sum(batch.size for batch in batches))
         rows, shift = _as_slice(rows[wanted]), self._source.offset
 
-        def run(job: tuple[list[Piece], Tables, np.random.SeedSequence]) -> Any:
-            pieces, tables, seed = job
+        def call(pieces: list[Piece]) -> Call:
             first = batches[pieces[0].batch]
-            gammas = np.full(kernel.lanes, float(first.level))
-            for piece in pieces[1:]:
-                gammas[piece.lanes] = batches[piece.batch].level
-            value, weight = kernel(gammas, tables, inputs, kernel.noise.words(seed, first.block))
-            return [
-                (batch, add_up(value[rows, at], shift, _part(weight, rows, at), first.block))
-                for batch, at in pieces
-            ]
+            gammas: Any = first.level
+            if len(pieces) > 1:
+                gammas = np.full(kernel.lanes, float(gammas))
+                for piece in pieces[1:]:
+                    gammas[piece.lanes] = batches[piece.batch].level
 
-        jobs = (
-            (pieces, self._source.tables(batches[pieces[0].batch].level), next(self._seeds))
-            for pieces in pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
-        )
-        kernel.compiled  # noqa: B018 (compile here, so that threads do not race to)
+            def use(value: np.ndarray, weight: np.ndarray | None) -> Any:
+                return [
+                    (batch, add_up(value[rows, at], shift, _part(weight, rows, at), first.block))
+                    for batch, at in pieces
+                ]
+
+            tables = self._source.tables(first.level)
+            return Call(gammas, tables, next(self._numbers), first.block, use)
+
+        packed = pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
+        results = kernel.run(inputs, map(call, packed), self._seed_of)
         found = np.zeros((len(Sums._fields), len(batches), wanted.sum()))
-        for batch, sums in itertools.chain.from_iterable(in_order(run, jobs)):
+        for batch, sums in itertools.chain.from_iterable(results):
             found[:, batch] += sums
         everything = np.zeros((*found.shape[:2], len(wanted)))
         everything[..., wanted] = found
@@ -141,25 +138,25 @@ class BatchSampler:
         levels = np.asarray(levels, float)
         result = Draws(*np.ones((2, len(levels), len(rows))))
 
-        def run(job: tuple[np.ndarray, Tables, np.random.SeedSequence]) -> None:
-            at, tables, seed = job
-            gammas = np.resize(levels[at], kernel.lanes)
-            value, weight = kernel(gammas, tables, inputs, kernel.noise.words(seed))
+        def keep(at: np.ndarray, value: np.ndarray, weight: np.ndarray | None) -> None:
             result.value[at] = value[rows, : len(at)].T + self._source.offset
             if weight is not None:
                 result.weight[at] = weight[rows, : len(at)].T
 
+        def call(at: np.ndarray) -> Call:
+            gammas, tables = np.resize(levels[at], kernel.lanes), self._source.tables(levels[at[0]])
+            return Call(gammas, tables, next(self._numbers), 1, partial(keep, at))
+
         # Draws that share a call share its policies, and so their level.
         groups = levels if kernel.program.tables else np.zeros(len(levels))
         order = np.argsort(groups, kind="stable")
-        jobs = (
-            (at, self._source.tables(levels[at[0]]), next(self._seeds))
+        calls = (
+            call(at)
             for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
             for at in np.split(group, range(kernel.lanes, len(group), kernel.lanes))
             if len(at)
         )
-        kernel.compiled  # noqa: B018
-        list(in_order(run, jobs))
+        list(kernel.run(inputs, calls, self._seed_of))
         return result
 
 
@@ -174,8 +171,7 @@ def _part(weight: np.ndarray | None, rows: Any, lanes: slice) -> np.ndarray | No
 
 def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:
     """The fields of `Sums` for draws `value + shift` that lie along the last axis, in float64."""
-    draws = value.astype(float)
-    draws += shift
+    draws = np.add(value, shift, dtype=float)
     if weight is None:
         mass = np.full(len(draws), draws.shape[1])
     else:

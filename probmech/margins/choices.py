@@ -14,7 +14,8 @@ from probmech.game.policy import Population
 from probmech.game.spaces import Finite
 from probmech.margins import play
 from probmech.margins.enumeration import at_every_state
-from probmech.margins.program import LIGHT, Cache, Program, Tables, first_fault
+from probmech.margins.executables import LIGHT
+from probmech.margins.program import Cache, Program, Tables, first_fault
 from probmech.margins.run import Run, unnumbered
 from probmech.protocol import Floats, ModelError, NotEnumerable
 

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from probmech.margins import graphs
+from probmech.margins.executables import HEAVY, LIGHT
 from probmech.margins.kernel import power_of_two_below
-from probmech.margins.program import HEAVY, LIGHT, Output, Program, Tables, digits
+from probmech.margins.program import Output, Program, Tables, digits
 from probmech.protocol import Floats, NotEnumerable
 
 SCANNED_LEVELS = 1025

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probmech.margins.batching import in_order
-from probmech.margins.kernel import Kernel
+from probmech.margins.kernel import Call, Kernel
 from probmech.protocol import Floats
 
 ESTIMATE_WORK = 2e8  # for one table
@@ -30,14 +29,11 @@ def estimate(kernel: Kernel, inputs: Any) -> Estimate:
         split = draws.reshape(-1, *inputs["policy"].shape, kernel.lanes // block, block)
         return split.sum(-1, dtype=float).sum(0)
 
-    def call(number: int) -> list[Floats]:
-        words = kernel.noise.words(np.random.SeedSequence(number), block)
-        value, weight = kernel(np.zeros(kernel.lanes), {}, inputs, words)
+    def use(value: Any, weight: Any) -> list[Floats]:
         return [by_block(value * weight), by_block(weight)]
 
-    kernel.compiled  # noqa: B018 (compile here, so that threads do not race to)
-    calls = range(draws_for(kernel) // kernel.lanes)
-    totals, masses = np.concatenate(list(in_order(call, calls)), -1)
+    calls = (Call(0.0, {}, n, block, use) for n in range(draws_for(kernel) // kernel.lanes))
+    totals, masses = np.concatenate(list(kernel.run(inputs, calls, np.random.SeedSequence)), -1)
     mass = np.maximum(masses.sum(-1, keepdims=True), 1e-300)
     table = totals.sum(-1, keepdims=True) / mass
     # Blocks are independent, so their shares of a ratio's error add in squares.

@@ -6,9 +6,10 @@ from jax import Array
 
 from probmech.game.game import Game
 from probmech.game.keywords import Params
+from probmech.margins.executables import LIGHT
 from probmech.margins.noise import Noise
 from probmech.margins.play import draw_world
-from probmech.margins.program import LIGHT, Program
+from probmech.margins.program import Program
 from probmech.margins.run import Run
 from probmech.protocol import ModelError
 

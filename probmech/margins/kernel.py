@@ -1,16 +1,17 @@
 """A program compiled to take a fixed number of draws at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.margins import graphs
+from probmech.margins import graphs, threads
+from probmech.margins.executables import SPREAD, Compiled
 from probmech.margins.noise import Noise, aligned
-from probmech.margins.program import SPREAD, Program, Tables
+from probmech.margins.program import Program, Tables
 from probmech.margins.run import Term
 from probmech.protocol import ModelError
 
@@ -20,6 +21,18 @@ CALL_WIDTH = 2**23  # the same, if memory is to stay small
 MOST_WIDTH = 2**28
 FEWEST_LANES, MOST_LANES = 64, 2**15
 MOST_LANES_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
+
+SeedOf = Callable[[int], np.random.SeedSequence]
+
+
+class Call(NamedTuple):
+    """One call of a kernel, and what to make of its values and weights (constraints, lanes)."""
+
+    gammas: Any  # one level, or one for each lane
+    tables: Tables
+    number: int  # which fixes its noise
+    block: int
+    use: Callable[[np.ndarray, np.ndarray | None], Any]
 
 
 def power_of_two_below(limit: float) -> int:
@@ -71,7 +84,7 @@ class Kernel:
         return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.masks
 
     @cached_property
-    def compiled(self) -> Any:
+    def compiled(self) -> Compiled:
         return self.program.compile(
             f"draws {self.weighted}",
             self._draw,
@@ -82,14 +95,23 @@ class Kernel:
             options=SPREAD,
         )
 
-    def __call__(
-        self, gammas: np.ndarray, tables: Tables, inputs: Any, words: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Values and weights, each (constraints, lanes). A draw at fault raises `ModelError`."""
-        levels = aligned(gammas.shape, np.float64 if self.program.x64 else np.float32)
-        levels[:] = gammas
-        value, weight, masks = self.compiled(levels, tables, inputs, words)
-        if faulty := [mask.nonzero()[-1].min() for mask in masks if mask.any()]:
-            lane = min(faulty)
-            raise self.program.explain(gammas[lane], tables, inputs, words[:, lane])
-        return value, weight
+    def run(self, inputs: Any, calls: Iterable[Call], seed_of: SeedOf) -> Iterator[Any]:
+        """What each call makes of its draws, on all cores. A draw at fault raises `ModelError`."""
+        compiled = self.compiled  # here, so that threads do not race to compile
+
+        def start(call: Call) -> Callable[[], Any]:
+            levels = aligned((self.lanes,), np.float64 if self.program.x64 else np.float32)
+            levels[:] = call.gammas
+            words = self.noise.words(seed_of(call.number), call.block)
+            value, weight, masks = compiled.start(levels, call.tables, inputs, words)
+
+            def finish() -> Any:
+                if faulty := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
+                    lane = min(faulty)
+                    gamma = np.broadcast_to(call.gammas, self.lanes)[lane]
+                    raise self.program.explain(gamma, call.tables, inputs, words[:, lane])
+                return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
+
+            return finish
+
+        return threads.in_order(start, calls)

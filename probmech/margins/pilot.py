@@ -16,11 +16,12 @@ from jax import Array, lax
 
 from probmech.margins import graphs
 from probmech.margins.batching import Plan
+from probmech.margins.executables import LIGHT
 from probmech.margins.graphs import carried
 from probmech.margins.kernel import CALL_WORK
 from probmech.margins.noise import Noise
 from probmech.margins.places import Place, users_equations
-from probmech.margins.program import LIGHT, Output, Program, Tables
+from probmech.margins.program import Output, Program, Tables
 from probmech.margins.rewrite import Graph
 from probmech.margins.rounding import Step
 from probmech.protocol import Floats, ModelError

@@ -9,8 +9,9 @@ from jax import Array
 from probmech.game.game import Game
 from probmech.game.keywords import Params, name_of
 from probmech.margins import graphs, play
+from probmech.margins.executables import LIGHT
 from probmech.margins.play import Agent
-from probmech.margins.program import LIGHT, Cache, Program, Tables
+from probmech.margins.program import Cache, Program, Tables
 from probmech.margins.run import Run
 from probmech.margins.view import GameView, checked_policy
 from probmech.protocol import ModelError

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,6 +14,7 @@ import numpyro
 from jax import Array
 
 from probmech.margins import graphs, lanes, outside
+from probmech.margins.executables import HEAVY, Compiled, compile_once, unshared
 from probmech.margins.replacements import REPLACEMENTS
 from probmech.margins.rewrite import Graph
 from probmech.margins.run import Fault, Need, Run, Slot, unnumbered
@@ -26,13 +26,6 @@ Tables = Mapping[Slot, Any]  # the solved policies of one level
 Built = TypeVar("Built")
 
 _TRACING = threading.RLock()  # NumPyro has one handler stack for all threads
-_COMPILED: OrderedDict[str, Any] = OrderedDict()
-MOST_COMPILED = 128
-# Options for XLA: for work that is not worth optimising, for one large call, and for calls that
-# we spread over the cores ourselves, where splitting each one again only moves data between them.
-LIGHT = {"xla_backend_optimization_level": 0}
-HEAVY: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-SPREAD = HEAVY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"}
 
 
 class Output(NamedTuple):
@@ -50,11 +43,6 @@ def tracing(x64: bool) -> Iterator[None]:
         yield
 
 
-def _unshared(tree: Any) -> Any:
-    """JAX remembers the precision in which it first saw a NumPy array, so show it new views."""
-    return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, tree)
-
-
 def rehearse(model: Model, inputs: Any, exact: bool) -> tuple[Run, Any]:
     """Trace `model` without noise, to learn what it needs. Call this under `tracing`."""
     run = Run(exact)
@@ -69,7 +57,7 @@ def rehearse(model: Model, inputs: Any, exact: bool) -> tuple[Run, Any]:
         except ModelError as mistake:
             failures.append(mistake)
 
-    graph = jax.make_jaxpr(guarded)(0.0, _unshared(inputs))
+    graph = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
     if failures:
         raise failures.pop()
     return run, graph
@@ -123,7 +111,7 @@ class Program:
 
             noise = np.zeros(self.rows, int if exact else np.uint32)
             closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
-                *_unshared((np.float64(0), self.tables, inputs, noise))
+                *unshared((np.float64(0), self.tables, inputs, noise))
             )
         self.closed = graphs.with_own_constants(closed)
         self.jaxpr = self.closed.jaxpr
@@ -147,34 +135,23 @@ class Program:
 
     def compile(
         self, purpose: str, kernel: Callable[..., Any], *examples: Any, options: Any = HEAVY
-    ) -> Any:
+    ) -> Compiled:
         """Compile `kernel`, which must be determined by this program and its `purpose`.
 
-        Equal programs share one compilation, whichever margin they came from. The result takes
-        and returns NumPy arrays.
+        Equal programs share one compilation, whichever margin they came from.
         """
         with _TRACING, jax.enable_x64(self.x64):
             layout = jax.tree.structure((examples, self.shapes.result, [*self.shapes.faults]))
             sizes = [np.shape(leaf) for leaf in jax.tree.leaves(examples)]
             key = f"{purpose} {self.x64} {self.digest} {layout} {sizes}"
             # The graph does not say what a callback does.
-            if key not in _COMPILED or graphs.has_primitive(self.jaxpr, "callback"):
-                _COMPILED[key] = jax.jit(kernel).lower(*_unshared(examples)).compile(options)
-            _COMPILED.move_to_end(key)
-            compiled = _COMPILED[key]
-            if len(_COMPILED) > MOST_COMPILED:
-                _COMPILED.popitem(last=False)
-
-        def call(*args: Any) -> Any:
-            with jax.enable_x64(self.x64):
-                return jax.tree.map(np.asarray, compiled(*_unshared(args)))
-
-        return call
+            afresh = graphs.has_primitive(self.jaxpr, "callback")
+            return compile_once(key, kernel, examples, options, afresh=afresh)
 
     def explain(self, gamma: float, tables: Tables, inputs: Any, noise: Any) -> ModelError:
         """The error for a draw that is known to be at fault."""
         with jax.enable_x64(self.x64):
-            faults = jax.jit(self)(*_unshared((np.float64(gamma), tables, inputs, noise))).faults
+            faults = jax.jit(self)(*unshared((np.float64(gamma), tables, inputs, noise))).faults
         return first_fault(faults, gamma) or ModelError(
             f"At gamma = {gamma:g} a draw is at the very edge of its bounds or its space. "
             "Widen them a little."

@@ -12,9 +12,10 @@ from probmech.game.keywords import Params
 from probmech.game.spaces import describe
 from probmech.margins import graphs
 from probmech.margins.behaviour import playing
+from probmech.margins.executables import LIGHT
 from probmech.margins.noise import Noise
 from probmech.margins.play import Agent, settled
-from probmech.margins.program import LIGHT, Cache, Program
+from probmech.margins.program import Cache, Program
 from probmech.margins.run import Run
 
 MOST_DRAWS, MOST_WORK = 256, 2**20

@@ -1,11 +1,13 @@
-"""Arithmetic on whole numbers gives what NumPy's does, sampled or enumerated."""
+"""Arithmetic gives what NumPy's does, sampled or enumerated."""
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+import scipy.special
 
 import probmech as pb
 
@@ -49,3 +51,25 @@ def test_a_logarithm_keeps_its_slope_at_a_whole_number():
     game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState(prior=0.3))
     slope = jax.grad(lambda gamma: pb.action_probs(game, agent, gamma)[0, 1])(0.5)
     assert slope == pytest.approx(1 / (2 * np.log(2)), rel=1e-5)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "names"),
+    [
+        (jnp, np, "arctan"),
+        (jnp, np, "arccos arcsin arcsinh cbrt cos cosh exp expm1 log log1p sin sinh sqrt tan tanh"),
+        (jax.scipy.special, scipy.special, "digamma erf erfc erfinv expit gammaln i0e logit ndtr"),
+    ],
+    ids=["arctan", "elementary", "special"],
+)
+def test_each_function_is_right_in_every_lane(ours, theirs, names, x64):
+    def model(gamma):
+        x = numpyro.sample("x", dist.Uniform(0.05, 0.95))
+        return [x, *(getattr(ours, name)(x) for name in names.split())]
+
+    with jax.enable_x64(x64):
+        drawn = pb.sample(pb.model_margin(model, bounds=(-30, 30)), 0.0, draws=64)
+    x, *found = drawn.margin.values.reshape(256, -1).T
+    expected = [getattr(theirs, name)(x) for name in names.split()]
+    np.testing.assert_allclose(found, expected, atol=1e-11 if x64 else 1e-5)

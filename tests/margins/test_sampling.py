@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 import pytest
 
 import probmech as pb
-from probmech.margins import batching
+from probmech.margins import threads
 from probmech.protocol import Batch
 from tests.margins.games import agreement, assert_mean, bad_mouther, draws, exact
 
@@ -48,6 +48,9 @@ def compilations():
 def test_one_compilation_serves_every_level_and_parameter():
     game = agreement(utility=lambda types, pay: 0.987 * pay)
     margin = pb.incentive_margin(game, bad_mouther)
+    with compilations() as check_at_zero:
+        assert not any("not rational" in note for note in margin.notes)
+    assert len(check_at_zero) <= 1  # other margins of this game and agent share it
     with compilations() as first:
         pb.robustness(margin, method="betting", width=0.05)
     assert len(first) == 1
@@ -75,8 +78,10 @@ def test_a_changed_constant_is_never_served_an_old_compilation():
 def test_the_same_seed_gives_the_same_result_on_any_number_of_threads(monkeypatch):
     solve = functools.partial(pb.robustness, coin_margin(), method="betting", width=0.003)
     first = solve(seed=2**40)
-    monkeypatch.setattr(batching, "_POOL", ThreadPoolExecutor(1))
-    assert first.identical(solve(seed=2**40))
+    for count in (1, 7):
+        monkeypatch.setattr(threads, "THREADS", count)
+        monkeypatch.setattr(threads, "_HELPERS", ThreadPoolExecutor(count))
+        assert first.identical(solve(seed=2**40))
     assert not first.equals(solve(seed=0))
 
 

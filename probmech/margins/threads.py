@@ -1,0 +1,79 @@
+"""Run many short calls of XLA on all cores, with results that do not depend on how many there are.
+
+A thread that waited for each call would sleep and wake a thousand times a second, which costs as
+much as a cheap model does. So each thread starts its next call before it collects the last.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import loky
+import numpy as np
+
+THREADS = loky.cpu_count()
+JOBS_PER_THREAD = 256  # that are held at a time
+UNDER_WAY = 2  # in one thread
+_HELPERS = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
+
+Start = Callable[[Any], Callable[[], Any]]  # begins a job, and returns what finishes it
+
+# Once glibc has seen a block this large freed, it keeps a call's buffers for the next call.
+# Otherwise it returns them to the system each time, which can double the cost of a draw.
+np.empty(30 * 2**20, np.uint8)
+
+
+def in_order(start: Start, jobs: Iterable[Any]) -> Iterator[Any]:
+    """The result of each job."""
+    jobs = iter(jobs)
+    while group := list(itertools.islice(jobs, JOBS_PER_THREAD * THREADS)):
+        yield from _Group(start, group).run()
+
+
+class _Group:
+    """Jobs that the calling thread and its helpers take in order."""
+
+    def __init__(self, start: Start, jobs: list[Any]) -> None:
+        self._start, self._waiting = start, deque(enumerate(jobs))
+        self._results: list[Any] = [None] * len(jobs)
+        self._errors: dict[int, Exception] = {}
+
+    def run(self) -> list[Any]:
+        try:
+            helpers = [_HELPERS.submit(self._serve) for _ in self._results[1:THREADS]]
+            self._serve()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        finally:
+            self._waiting.clear()  # after Ctrl-C
+        if self._errors:
+            raise self._errors[min(self._errors)]  # every earlier job has run, whatever the timing
+        return self._results
+
+    def _serve(self) -> None:
+        started: deque[tuple[int, Callable[[], Any]]] = deque()
+        while self._waiting or started:
+            # One thread's calls run in turn, so it leaves the others their share of the last jobs.
+            if len(started) < min(UNDER_WAY, len(self._waiting) / THREADS):
+                try:
+                    number, job = self._waiting.popleft()
+                except IndexError:  # another thread was quicker
+                    continue
+                with self._noting_errors(number):
+                    started.append((number, self._start(job)))
+            elif started:
+                number, finish = started.popleft()
+                with self._noting_errors(number):
+                    self._results[number] = finish()
+
+    @contextmanager
+    def _noting_errors(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._errors[number] = error
+            self._waiting.clear()
