@@ -282,10 +282,9 @@ def pooling():
     serve both ends of the bracket, with half of delta and a part of the width.
     """
     print("CPU time for a bracket if a fixed Baseline were pooled, over that with joint draws")
-    cases = {
-        "BFM against BP-UCB": WORKLOADS["BFM against BP-UCB"].margin().with_params(shape=1.0),
-        "auction": against_a_price(),
-    }
+    rivalry = WORKLOADS["BFM against BP-UCB"].margin()
+    cases = {f"BFM, shape {shape}": rivalry.with_params(shape=shape) for shape in (0.5, 1.0, 2.0)}
+    cases["auction"] = against_a_price()
     for name, joint in cases.items():
         main, rival = (
             pb.performance_margin(p.game, p.agent, p.objective, threshold=0, bounds=p.bounds)

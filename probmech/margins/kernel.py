@@ -19,7 +19,7 @@ CALL_WORK = 2**26  # a millisecond or two, which hides the cost of a call and wa
 CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay in the cache
 CALL_WIDTH = 2**23  # the same, if memory is to stay small
 MOST_WIDTH = 2**28
-FEWEST_LANES, MOST_LANES = 64, 2**15
+ONE_VECTOR, FEWEST_LANES, MOST_LANES = 16, 64, 2**15
 MOST_LANES_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
 
 SeedOf = Callable[[int], np.random.SeedSequence]
@@ -52,8 +52,9 @@ def lanes_for(program: Program) -> int:
             "Check fewer constraints: focal=[0] in a symmetric game, or a coarser grid."
         )
     most = MOST_LANES_AT_ONE_LEVEL if program.tables else MOST_LANES
-    lanes = np.clip(min(CALL_WORK / _work(program), CACHED_WIDTH / widest), FEWEST_LANES, most)
-    return power_of_two_below(min(lanes, CALL_WIDTH / widest))
+    by_work = np.clip(CALL_WORK / _work(program), FEWEST_LANES, most)
+    by_cache = max(CACHED_WIDTH / widest, ONE_VECTOR)
+    return power_of_two_below(min(by_work, by_cache, CALL_WIDTH / widest))
 
 
 class Kernel:

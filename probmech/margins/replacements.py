@@ -16,6 +16,7 @@ from probmech.margins import sorting
 from probmech.margins.gamma import standard_gamma
 
 MOST_UNROLLED = 8
+MOST_WINDOWED = 32  # XLA cuts longer sums into windows by itself
 FEWEST_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
 
 
@@ -29,6 +30,15 @@ def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_
     for axis in sorted(axes, reverse=True):
         x = reduce(combine, _entries(x, axis))
     return [x]
+
+
+def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
+    """A plain sum of counts runs along its own axis, and a window runs across the draws."""
+    window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    if x.dtype.kind in "iu" and x.size and MOST_UNROLLED < math.prod(window) <= MOST_WINDOWED:
+        zero = x.dtype.type(0)
+        return [lax.squeeze(lax.reduce_window(x, zero, lax.add, window, window, "VALID"), axes)]
+    return _reduce(lax.add, x, axes=axes)
 
 
 def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Any:
@@ -61,7 +71,7 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "reduce_min": partial(_reduce, lax.min),
     "reduce_or": partial(_reduce, lax.bitwise_or),
     "reduce_prod": partial(_reduce, lax.mul),
-    "reduce_sum": partial(_reduce, lax.add),
+    "reduce_sum": _sum,
     "cummax": partial(_running, lax.max),
     "cummin": partial(_running, lax.min),
     "cumprod": partial(_running, lax.mul),

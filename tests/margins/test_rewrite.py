@@ -99,6 +99,11 @@ FUNCTIONS = {
     "long reductions": lambda x: [
         f(jnp.tile(x, (1, 7)) > 0, axis=1) for f in (jnp.sum, jnp.any, jnp.all)
     ],
+    "counts": lambda x: [
+        jnp.tile(9 * x, (1, 3)).astype(kind)[:3].sum(axis, dtype=kind)
+        for kind in (jnp.int32, jnp.int8)
+        for axis in (None, 1)
+    ],
     "constants": lambda x: (
         jnp.ones((4, 3)).sum(0) + x,
         jnp.broadcast_to(x[0, 0], (5, 2)).sum(),
