@@ -109,11 +109,6 @@ class BatchSampler:
 
         def call(pieces: list[Piece]) -> Call:
             first = batches[pieces[0].batch]
-            gammas: Any = first.level
-            if len(pieces) > 1:
-                gammas = np.full(kernel.lanes, float(gammas))
-                for piece in pieces[1:]:
-                    gammas[piece.lanes] = batches[piece.batch].level
 
             def use(value: np.ndarray, weight: np.ndarray | None) -> Any:
                 return [
@@ -122,7 +117,8 @@ class BatchSampler:
                 ]
 
             tables = self._source.tables(first.level)
-            return Call(gammas, tables, next(self._numbers), first.block, use)
+            others = [(at, batches[batch].level) for batch, at in pieces[1:]]
+            return Call(first.level, tables, next(self._numbers), first.block, use, others)
 
         packed = pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
         results = kernel.run(inputs, map(call, packed), self._seed_of)
@@ -144,8 +140,9 @@ class BatchSampler:
                 result.weight[at] = weight[rows, : len(at)].T
 
         def call(at: np.ndarray) -> Call:
-            gammas, tables = np.resize(levels[at], kernel.lanes), self._source.tables(levels[at[0]])
-            return Call(gammas, tables, next(self._numbers), 1, partial(keep, at))
+            first, each = levels[at[0]], [(slice(len(at)), levels[at])]
+            tables = self._source.tables(first)
+            return Call(first, tables, next(self._numbers), 1, partial(keep, at), each)
 
         # Draws that share a call share its policies, and so their level.
         groups = levels if kernel.program.tables else np.zeros(len(levels))

@@ -28,11 +28,12 @@ SeedOf = Callable[[int], np.random.SeedSequence]
 class Call(NamedTuple):
     """One call of a kernel, and what to make of its values and weights (constraints, lanes)."""
 
-    gammas: Any  # one level, or one for each lane
+    level: float
     tables: Tables
     number: int  # which fixes its noise
     block: int
     use: Callable[[np.ndarray, np.ndarray | None], Any]
+    other_levels: Sequence[tuple[slice, Any]] = ()  # for some of the lanes
 
 
 def power_of_two_below(limit: float) -> int:
@@ -102,17 +103,17 @@ class Kernel:
 
         def start(call: Call) -> Callable[[], Any]:
             levels = aligned((self.lanes,), np.float64 if self.program.x64 else np.float32)
-            levels[:] = call.gammas
+            for lanes, level in [(slice(None), call.level), *call.other_levels]:
+                levels[lanes] = level
             words = self.noise.words(seed_of(call.number), call.block)
             value, weight, masks = compiled.start(levels, call.tables, inputs, words)
 
             def finish() -> Any:
                 if faulty := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
                     lane = min(faulty)
-                    gamma = np.broadcast_to(call.gammas, self.lanes)[lane]
-                    raise self.program.explain(gamma, call.tables, inputs, words[:, lane])
+                    raise self.program.explain(levels[lane], call.tables, inputs, words[:, lane])
                 return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
 
             return finish
 
-        return threads.in_order(start, calls)
+        return threads.in_order(start, calls, self.outputs)

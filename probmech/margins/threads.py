@@ -15,7 +15,8 @@ import loky
 import numpy as np
 
 THREADS = loky.cpu_count()
-JOBS_PER_THREAD = 256  # that are held at a time
+FEWEST_JOBS, MOST_JOBS = 4, 256  # for each thread, before all wait for the slowest
+MOST_HELD = 2**20  # numbers in the results of those jobs
 UNDER_WAY = 2  # in one thread
 _HELPERS = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 
@@ -26,15 +27,16 @@ Start = Callable[[Any], Callable[[], Any]]  # begins a job, and returns what fin
 np.empty(30 * 2**20, np.uint8)
 
 
-def in_order(start: Start, jobs: Iterable[Any]) -> Iterator[Any]:
-    """The result of each job."""
+def in_order(start: Start, jobs: Iterable[Any], result_size: int) -> Iterator[Any]:
+    """The result of each job, which has about `result_size` numbers."""
     jobs = iter(jobs)
-    while group := list(itertools.islice(jobs, JOBS_PER_THREAD * THREADS)):
+    count = THREADS * int(np.clip(MOST_HELD / THREADS / (result_size + 1), FEWEST_JOBS, MOST_JOBS))
+    while group := list(itertools.islice(jobs, count)):
         yield from _Group(start, group).run()
 
 
 class _Group:
-    """Jobs that the calling thread and its helpers take in order."""
+    """Jobs that the threads take in order."""
 
     def __init__(self, start: Start, jobs: list[Any]) -> None:
         self._start, self._waiting = start, deque(enumerate(jobs))
@@ -42,12 +44,10 @@ class _Group:
         self._errors: dict[int, Exception] = {}
 
     def run(self) -> list[Any]:
+        """This thread only waits. Were it in a callback at Ctrl-C, XLA would make that an error."""
         try:
-            helpers = [_HELPERS.submit(self._serve) for _ in self._results[1:THREADS]]
-            self._serve()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            for helper in [_HELPERS.submit(self._serve) for _ in self._results[:THREADS]]:
+                helper.result()
         finally:
             self._waiting.clear()  # after Ctrl-C
         if self._errors:

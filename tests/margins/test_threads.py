@@ -1,14 +1,20 @@
 """Jobs on several threads give what a plain loop would."""
 
+import itertools
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import probmech as pb
 from probmech.margins import threads
 
 
@@ -17,7 +23,7 @@ def cores(request):
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(request.param) as helpers:
         patch.setattr(threads, "THREADS", request.param)
         patch.setattr(threads, "_HELPERS", helpers)
-        patch.setattr(threads, "JOBS_PER_THREAD", 8)
+        patch.setattr(threads, "MOST_JOBS", 8)
         yield request.param
 
 
@@ -40,35 +46,35 @@ def test_results_keep_their_order_and_the_earliest_error_wins(count, broken, ear
 
     if (first := min(broken, default=count)) < count:
         with pytest.raises(ValueError, match=f"job {first}\\."):
-            list(threads.in_order(start, range(count)))
+            list(threads.in_order(start, range(count), 1))
     else:
-        assert list(threads.in_order(start, range(count))) == list(range(count))
+        assert list(threads.in_order(start, range(count), 1)) == list(range(count))
 
 
 def test_as_many_jobs_as_cores_run_at_once(cores):
     everyone = threading.Barrier(cores, timeout=30)
-    assert sorted(threads.in_order(lambda _: everyone.wait, range(cores))) == list(range(cores))
+    assert sorted(threads.in_order(lambda _: everyone.wait, range(cores), 1)) == list(range(cores))
 
 
-def test_an_interrupt_starts_no_more_jobs(cores):
-    caller, started, interrupted = threading.current_thread(), [], threading.Event()
-
-    def start(number):
-        started.append(number)
-        if threading.current_thread() is caller:
-            raise KeyboardInterrupt
-        interrupted.wait(30)
-        return lambda: None
-
-    with pytest.raises(KeyboardInterrupt):
-        list(threads.in_order(start, range(1000)))
-    interrupted.set()
-    assert list(threads.in_order(lambda number: lambda: number, range(9))) == list(range(9))
-    assert len(started) <= cores
+def test_large_results_are_held_a_few_at_a_time(cores):
+    started = []
+    next(threads.in_order(lambda n: started.append(n) or int, range(1000), result_size=10**6))
+    assert len(started) == 4 * cores
 
 
-def test_callers_do_not_wait_for_helpers_that_are_busy():
-    def nested(number):
-        return lambda: sum(threads.in_order(lambda k: lambda: k * number, range(5)))
+def test_ctrl_c_during_a_callback_keeps_the_bracket():
+    calls, caller = itertools.count(), threading.main_thread().ident
 
-    assert list(threads.in_order(nested, range(20))) == [10 * number for number in range(20)]
+    def same(x):
+        if next(calls) == 5:
+            signal.pthread_kill(caller, signal.SIGINT)
+            time.sleep(0.05)
+        return x
+
+    def model(gamma):
+        x = numpyro.sample("x", dist.Uniform())
+        return jax.pure_callback(same, x, x, vmap_method="expand_dims") - gamma
+
+    result = pb.robustness(pb.model_margin(model, bounds=(-1, 1)), width=1e-6)
+    assert result.stopped == "interrupted"
+    assert result.lower <= 0.5 <= result.upper

@@ -1,5 +1,3 @@
-import signal
-
 import pytest
 
 from probmech.analysis import points
@@ -16,11 +14,3 @@ def solves(monkeypatch):
 
     monkeypatch.setattr(points, "robustness", spy)
     return calls
-
-
-@pytest.fixture(autouse=True)
-def _ctrl_c_interrupts():
-    """A test runner in the background would ignore it."""
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, earlier)
