@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import xlogy
 
 import probmech as pb
+from benchmarks import untuned
 from models import procurement, testbed
 
 
@@ -261,7 +262,6 @@ def units_model(gamma):
         return values[ten_highest(trembler(values, gamma))].sum()
 
 
-# The last two were written after the compiler was tuned.
 # Whether a Borda count among 25 voters, who misjudge 6 candidates, elects the best one
 
 MERIT = np.linspace(0, 0.5, 6)
@@ -346,4 +346,6 @@ WORKLOADS = {
     "ten units": Workload(units_margin, units_by_hand, units_model),
     "Borda": Workload(borda_margin, borda_by_hand, borda_model),
     "slots": Workload(slots_margin, slots_by_hand, slots_model),
+    "double auction": Workload(untuned.market_margin, untuned.market_by_hand, untuned.market_model),
+    "project": Workload(untuned.project_margin, untuned.project_by_hand, untuned.project_model),
 }
