@@ -46,9 +46,9 @@ def compile_once(
     """`kernel` in the current precision. A recent compilation with the same `key` is reused."""
     if afresh or key not in _COMPILED:
         traced = jax.jit(kernel).trace(*unshared(examples))
-        # At this width, JAX 0.10 gets half of all arctangents wrong.
-        unsafe = _WIDTH if graphs.has_primitive(traced.jaxpr, "atan") else None
-        safe = {name: value for name, value in options.items() if name != unsafe}
+        safe = dict(options)
+        if graphs.has_primitive(traced.jaxpr, "atan"):
+            safe.pop(_WIDTH, None)  # at this width, JAX 0.10 gets most arctangents wrong
         _COMPILED[key] = Compiled(traced.lower().compile(safe), bool(jax.enable_x64.value))
     _COMPILED.move_to_end(key)
     if len(_COMPILED) > MOST_COMPILED:

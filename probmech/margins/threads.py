@@ -46,7 +46,8 @@ class _Group:
     def run(self) -> list[Any]:
         """This thread only waits. Were it in a callback at Ctrl-C, XLA would make that an error."""
         try:
-            for helper in [_HELPERS.submit(self._serve) for _ in self._results[:THREADS]]:
+            needed = min(THREADS, len(self._results))
+            for helper in [_HELPERS.submit(self._serve) for _ in range(needed)]:
                 helper.result()
         finally:
             self._waiting.clear()  # after Ctrl-C
