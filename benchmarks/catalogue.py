@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 import probmech as pb
 from probmech import agents
 from probmech import mechanisms as m
-from probmech.report.text import bracket
+from probmech.core.text import bracket
 from probmech.worlds import Preferences, PrivateValues
 
 UNDERBIDDER = agents.trembling_to(lambda value: dist.Uniform(0, value))

@@ -47,7 +47,7 @@ from benchmarks.inputs import (
 from benchmarks.stopwatch import PATIENCE, cold_and_warm
 from probmech import agents, worlds
 from probmech import mechanisms as m
-from probmech.cli import main
+from probmech.cli.main import main
 
 STUDY = Path(__file__).parents[1] / "models" / "testbed.py"
 ROUGH = {"max_draws": 100_000}  # so that a catalogue case times its model and not its luck

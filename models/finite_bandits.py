@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
-from probmech import options
 from probmech.bandits.instances import INSTANCES, draw
-from probmech.report import style, text
-from probmech.results import stamp
+from probmech.core import text, validation
+from probmech.core.provenance import stamp
+from probmech.report import style
 
 POLICIES = ("ucbf", "smooth")
 
@@ -36,7 +36,7 @@ def budgets_and_bounds(sizes, p, alpha):
 
 def regrets(curve, actions, budgets, replicates, seed):
     """Regret over (regime, policy, replicate), all on the same data."""
-    rng = np.random.default_rng(options.seed_sequence(seed, actions))
+    rng = np.random.default_rng(validation.seed_sequence(seed, actions))
     rewards, covariates, means = draw(curve, actions, replicates, rng)
 
     def regret(budget, policy):
@@ -60,9 +60,9 @@ def study(
         raise ValueError(f"instance must be one of {list(INSTANCES)}, got {instance!r}.")
     if not 2 / 3 < alpha <= 1:
         raise ValueError(f"The paper's bounds need 2/3 < alpha <= 1, got {alpha!r}.")
-    sizes = np.unique([options.count("sizes", size) for size in np.ravel(sizes)])
-    replicates = options.count("replicates", replicates, least=2)
-    result = budgets_and_bounds(sizes, options.fraction("p", p), alpha)
+    sizes = np.unique([validation.count("sizes", size) for size in np.ravel(sizes)])
+    replicates = validation.count("replicates", replicates, least=2)
+    result = budgets_and_bounds(sizes, validation.fraction("p", p), alpha)
     found = [
         regrets(INSTANCES[instance], n, result.budget.sel(actions=n).values, replicates, seed)
         for n in sizes

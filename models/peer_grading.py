@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
-from probmech.report import text
+from probmech.core import text
 
 MADE_UP = [
     ["made up: graders mostly agree", [[40, 10], [10, 40]]],

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
+from probmech.core import text
 from probmech.mechanisms import (
     dgms_game,
     jf09,
@@ -18,7 +19,6 @@ from probmech.mechanisms import (
     output_agreement_game,
     rf15_game,
 )
-from probmech.report import text
 
 
 def jf09_with_payments_as_parameter(world):

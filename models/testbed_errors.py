@@ -12,9 +12,9 @@ import xarray as xr
 from testbed import AS_PRINTED, exact_robustness, margin
 
 import probmech as pb
-from probmech.options import count, progress_bar, seed_sequence
-from probmech.report import text
-from probmech.results import stamp
+from probmech.core import text
+from probmech.core.provenance import stamp
+from probmech.core.validation import count, progress_bar, seed_sequence
 
 # A higher floor keeps thousands of runs quick. It widens the bracket and leaves delta as it is.
 PRINTED = AS_PRINTED | {"epsilon_floor": 0.008}

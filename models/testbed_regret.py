@@ -12,9 +12,9 @@ import xarray as xr
 from testbed import AS_PRINTED, exact_mean, margin
 
 import probmech as pb
-from probmech.options import count, progress_bar, seed_sequence
-from probmech.report import text
-from probmech.results import stamp
+from probmech.core import text
+from probmech.core.provenance import stamp
+from probmech.core.validation import count, progress_bar, seed_sequence
 
 
 def solvers(horizon, delta):

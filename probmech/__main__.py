@@ -1,6 +1,6 @@
 """`python -m probmech`."""
 
-from probmech.cli import main
+from probmech.cli.main import main
 
 if __name__ == "__main__":
     main(prog_name="probmech")

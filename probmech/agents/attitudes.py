@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from probmech.agents.responses import against_desired, best_response, kept
+from probmech.core.validation import number
 from probmech.game.policy import PolicyAgent, View
-from probmech.options import number
 from probmech.protocol import Floats, ModelError
 
 MOST_CURVED = 12  # aversion times a payoff; beyond it, float32 cannot tell sure gains apart

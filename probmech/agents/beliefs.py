@@ -8,9 +8,9 @@ import numpy as np
 
 from probmech.agents.common import Target, declared, locate
 from probmech.agents.responses import best_response, kept
+from probmech.core.validation import count, number
 from probmech.game.policy import PolicyAgent, View
 from probmech.game.spaces import Finite, Space
-from probmech.options import count, number
 from probmech.protocol import Floats, ModelError
 
 DEEPEST = 1e-9  # a hierarchy stops where the deeper thinkers are this rare

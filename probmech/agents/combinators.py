@@ -14,10 +14,10 @@ from numpyro.handlers import scope
 from numpyro.primitives import Messenger
 
 from probmech.agents.common import Agent, sometimes
+from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.keywords import name_of
 from probmech.game.policy import Population
-from probmech.options import number
 from probmech.protocol import ModelError
 
 

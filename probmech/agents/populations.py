@@ -11,9 +11,9 @@ from numpyro.handlers import scope
 
 from probmech.agents.combinators import require_agent
 from probmech.agents.common import Agent, declared, locate, sometimes
+from probmech.core.validation import number
 from probmech.game.game import Game, rational
 from probmech.game.policy import Population, everyone
-from probmech.options import number
 from probmech.protocol import ModelError
 
 

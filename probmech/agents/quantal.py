@@ -2,8 +2,8 @@
 
 from probmech.agents.branch import Branch, NoEquilibrium
 from probmech.agents.responses import against_desired, kept, logit
+from probmech.core.validation import number
 from probmech.game.policy import PolicyAgent, View
-from probmech.options import number
 from probmech.protocol import Floats, ModelError
 
 SENTENCES = {

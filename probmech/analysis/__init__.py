@@ -1,1 +1,1 @@
-"""Questions beyond one bracket: samples, curves, sweeps and posteriors."""
+"""Questions about one margin or one agent."""

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from probmech import options
-from probmech.acceptance import NUMBERS_PER_CALL, Arrays, accepted
+from probmech.core import validation
+from probmech.core.provenance import stamp
+from probmech.core.rejection import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.margins.compiled import CompiledMargin
-from probmech.margins.stories import Stories
+from probmech.margins.site_recorder import Stories
 from probmech.protocol import Floats, Margin
-from probmech.results import stamp
 
 MOST_NUMBERS = 2**28
 
@@ -52,15 +52,15 @@ def sample(
     >>> dict(pb.sample(pb.model_margin(model, bounds=(-1, 1)), [0.1, 0.9]).sizes)
     {'chain': 4, 'draw': 1000, 'gamma': 2, 'constraint': 1}
     """
-    (margin,) = options.margins([margin])
-    levels, labels = options.levels(gamma), margin.constraints.labels
-    shape = options.count("chains", chains), options.count("draws", draws)
+    (margin,) = validation.margins([margin])
+    levels, labels = validation.levels(gamma), margin.constraints.labels
+    shape = validation.count("chains", chains), validation.count("draws", draws)
     rows = shape[0] * shape[1]
     _refuse_size(rows * len(levels) * len(labels))
-    rng = np.random.default_rng(options.seed_sequence(seed, 1))
-    at_level = (_with_sites if sites else _plain)(margin, options.seed_sequence(seed, 0), rng)
+    rng = np.random.default_rng(validation.seed_sequence(seed, 1))
+    at_level = (_with_sites if sites else _plain)(margin, validation.seed_sequence(seed, 0), rng)
     found = []
-    for level in options.progress_bar(progress, iterable=levels, unit=" levels"):
+    for level in validation.progress_bar(progress, iterable=levels, unit=" levels"):
         found.append(at_level(level, rows))
         _refuse_size(len(levels) * sum(array.size for array in found[0].values()))
 

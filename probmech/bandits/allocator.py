@@ -12,8 +12,8 @@ from probmech.bandits import inputs, visits
 from probmech.bandits.outcome import Run, allocation
 from probmech.bandits.problem import Problem, row
 from probmech.bandits.visits import Luck, Plan, State, Visit
-from probmech.options import progress_bar
-from probmech.results import record
+from probmech.core.provenance import record
+from probmech.core.validation import progress_bar
 
 
 @jax.jit

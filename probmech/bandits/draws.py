@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from probmech.acceptance import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.bandits.allocator import Allocator
 from probmech.bandits.arrays import run_arrays
 from probmech.bandits.inputs import Scale
 from probmech.bandits.outcome import Run, allocation
 from probmech.bandits.problem import Problem, row
-from probmech.options import progress_bar, seed_sequence
+from probmech.core.rejection import NUMBERS_PER_CALL, Arrays, accepted
+from probmech.core.validation import progress_bar, seed_sequence
 from probmech.protocol import Floats, Margin, Sampler
 
 CALLS_PER_STEP = 16  # of the progress bar

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probmech import options
+from probmech.core import validation
 from probmech.protocol import Floats
 
 
@@ -70,7 +70,7 @@ def per_action(name: str, given: Any, actions: int | None = None) -> Floats:
 
 
 def budget_within(budget: Any, actions: int) -> int:
-    budget = options.count("budget", budget)
+    budget = validation.count("budget", budget)
     if budget > actions:
         raise ValueError(
             f"budget must be from 1 to {actions:,}, the number of actions, got {budget:,}. "
@@ -83,7 +83,7 @@ def count_replicates(asked: Any, **arrays: Any) -> int | None:
     """The number on which the option and the arrays with rows agree; None if none has a say."""
     counts = {name: len(a) for name, a in arrays.items() if getattr(a, "ndim", 1) == 2}
     if asked is not None:
-        counts["replicates"] = options.count("replicates", asked)
+        counts["replicates"] = validation.count("replicates", asked)
     if len(set(counts.values())) > 1:
         raise ValueError(f"The numbers of replicates (rows) disagree: {counts}.")
     return next(iter(counts.values()), None)

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from probmech.bandits.problem import Problem, row
+from probmech.core.provenance import stamp
 from probmech.protocol import Floats
-from probmech.results import stamp
 
 Variables = dict[str, tuple[tuple[str, ...], Any]]
 

@@ -3,27 +3,27 @@
 import math
 from typing import Any
 
-from probmech import options
 from probmech.bandits.smooth import Smooth
 from probmech.bandits.ucbf import UCBF, paper_bins, paper_delta
 from probmech.bandits.visits import Policy
+from probmech.core import validation
 
 MOST_BINS = 1_000_000
 
 
 def build_policy(name: str, actions: int, budget: int, bins: Any, delta: Any) -> Policy:
-    if options.one_of("policy", name, ("smooth", "ucbf")) == "smooth":
+    if validation.one_of("policy", name, ("smooth", "ucbf")) == "smooth":
         if bins is not None or delta is not None:
             raise ValueError(
                 'bins and delta belong to UCBF. Pass policy="ucbf", or leave them out.'
             )
         return Smooth(math.isqrt(actions - 1) + 1, actions ** (-1 / 3))
-    bins = paper_bins(actions) if bins is None else options.count("bins", bins)
+    bins = paper_bins(actions) if bins is None else validation.count("bins", bins)
     if bins > MOST_BINS:
         raise ValueError(f"bins must be at most {MOST_BINS:,}, got {bins:,}.")
     if delta is None:
         delta = paper_delta(actions)
-    return UCBF(bins, math.log(budget / options.fraction("delta", delta, one_allowed=True)))
+    return UCBF(bins, math.log(budget / validation.fraction("delta", delta, one_allowed=True)))
 
 
 def cautions(policy: Policy, actions: int, budget: int) -> list[str]:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probmech import options
 from probmech.bandits import inputs
 from probmech.bandits.inputs import Scale
 from probmech.bandits.policies import build_policy, cautions
 from probmech.bandits.visits import Luck, Plan, Policy, line_up
+from probmech.core import validation
 from probmech.protocol import Floats
 
 
@@ -57,7 +57,7 @@ class Problem:
         seen, note = _onto_unit(values, span) if policy == "ucbf" else (values, _NO_THEOREM)
         expected = None if means is None else inputs.per_action("means", means, actions)
         labels = inputs.shared_labels(covariates=covariates, means=means)
-        seed = options.count("seed", seed, least=0)
+        seed = validation.count("seed", seed, least=0)
         warned = cautions(rule, actions, budget)
         for caution in warned:
             warnings.warn(caution, stacklevel=3)
@@ -72,7 +72,7 @@ class Problem:
         return self.covariates.shape[-1]
 
     def luck(self, replicate: int) -> Luck:
-        rng = np.random.default_rng(options.seed_sequence(self.seed, 0, replicate))
+        rng = np.random.default_rng(validation.seed_sequence(self.seed, 0, replicate))
         return Luck(rng.random(self.actions), rng.random(self.policy.bins))
 
     def line_up(self, replicate: int, luck: Luck) -> tuple[np.ndarray, Plan]:

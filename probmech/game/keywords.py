@@ -170,3 +170,15 @@ def _check_positional(function: Callable[..., Any], given: int, known: list[str]
             "agent takes (type, gamma), a strategy (type), a mechanism (actions), a utility or "
             "objective (types, outcome), and a model (gamma). If it makes such a function, call it."
         )
+
+
+def changed(params: Params, changes: Mapping[str, Any]) -> Params:
+    """`params` with new values, which keep their old number type so that nothing recompiles."""
+    values = params.copy()
+    if unknown := sorted(set(changes) - set(values)):
+        raise ModelError(f"There is no parameter {unknown[0]!r}. Known names: {sorted(values)}.")
+    for name, value in numeric_params(changes).copy().items():
+        if np.can_cast(value.dtype, values[name].dtype) and value.dtype.kind != "f":
+            value = value.astype(values[name].dtype)
+        values[name] = value
+    return Params(values)

@@ -14,12 +14,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
+from probmech.core.numerics import ROUNDING
+from probmech.core.uniform import UniformChoice, UniformRanking
 from probmech.game.keywords import name_of, widened
-from probmech.game.uniform import UniformChoice, UniformRanking
 from probmech.protocol import ModelError
 
 MOST_RANKED = 8  # the longest rankings that can be listed: 40,320 of them
-ROUNDING = 1e-6  # relative; values this close are one value computed in two ways
 _TOO_CLOSE = (
     f"are within a relative {ROUNDING:g} of each other, so they would count as one. Measure from "
     "a nearer origin, or list whole numbers as integers."

@@ -1,1 +1,1 @@
-"""The margin compiler: from declarations to samplers and exact expectations."""
+"""Margins: the constraints whose means a solver tests."""

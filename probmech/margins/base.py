@@ -2,26 +2,14 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from probmech.game.keywords import Params, numeric_params
+from probmech.game.keywords import Params, changed
 from probmech.protocol import Constraints, ModelError
-
-
-def changed(params: Params, changes: Mapping[str, Any]) -> Params:
-    """`params` with new values, which keep their old number type so that nothing recompiles."""
-    values = params.copy()
-    if unknown := sorted(set(changes) - set(values)):
-        raise ModelError(f"There is no parameter {unknown[0]!r}. Known names: {sorted(values)}.")
-    for name, value in numeric_params(changes).copy().items():
-        if np.can_cast(value.dtype, values[name].dtype) and value.dtype.kind != "f":
-            value = value.astype(values[name].dtype)
-        values[name] = value
-    return Params(values)
 
 
 def refuse_unread(params: Params, read: Iterable[str]) -> None:

@@ -9,13 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from probmech.game.game import Game
-from probmech.game.keywords import Params, keywords, name_of
-from probmech.game.spaces import Listed
-from probmech.margins import graphs, habits, outside, pilot, precision, rationality
-from probmech.margins.base import BaseMargin, changed, foregone, refuse_unread
-from probmech.margins.batching import BatchSampler, Plan
-from probmech.margins.enumeration import (
+from probmech.engine.execution.enumeration import (
     LEVELS_PER_CALL,
     QUICK_COST,
     Enumeration,
@@ -23,12 +17,21 @@ from probmech.margins.enumeration import (
     Summand,
     stack,
 )
+from probmech.engine.execution.kernel import Kernel
+from probmech.engine.execution.sampler import BatchSampler, Plan
+from probmech.engine.jaxpr import queries
+from probmech.engine.tracing.handler import TOO_WIDE
+from probmech.engine.tracing.program import Cache, Program, Tables, rehearse, tracing
+from probmech.engine.tracing.refusals import frozen_randomness
+from probmech.engine.tracing.trace_state import Run, Term
+from probmech.game.game import Game
+from probmech.game.keywords import Params, changed, keywords, name_of
+from probmech.game.spaces import Listed
+from probmech.guards import foreign_rng, numpy_idioms, out_of_range, precision
+from probmech.margins import level_notes
+from probmech.margins.base import BaseMargin, foregone, refuse_unread
 from probmech.margins.fingerprint import fingerprint
-from probmech.margins.kernel import Kernel
-from probmech.margins.policies import Policies
-from probmech.margins.program import Cache, Program, Tables, rehearse, tracing
-from probmech.margins.run import Run, Term
-from probmech.margins.stage import TOO_WIDE
+from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
 
 
@@ -97,16 +100,16 @@ class CompiledMargin(BaseMargin):
         read = {name for f in [*functions, *filter(callable, also)] for name in keywords(f)}
 
         self._as_made = dict(enumerate(self.parts)), self._sampling_inputs
-        with outside.watching(functions):
+        with foreign_rng.watching(functions):
             run, graph = self._rehearse()
-        self._digest = graphs.digest(graph)
-        habits.refuse_slips(graph.jaxpr)
-        self._unmoved = rationality.unmoved(graph.jaxpr, run)
-        doubtful = bool(pilot.suspects(graph.jaxpr))
+        self._digest = queries.digest(graph)
+        numpy_idioms.refuse_slips(graph.jaxpr)
+        self._unmoved = level_notes.unmoved(graph.jaxpr, run)
+        doubtful = bool(out_of_range.suspects(graph.jaxpr))
         self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
         graph = None  # see `graphs.own_copy`
-        if graphs.digest(self._rehearse()[1]) != self._digest:
-            raise outside.frozen_randomness()
+        if queries.digest(self._rehearse()[1]) != self._digest:
+            raise frozen_randomness()
         solvers = [agent.solve for agent, _ in run.policies.values()]
         refuse_unread(self.params, read.union(run.read, *map(keywords, solvers)))
         self._has_policies = bool(solvers)
@@ -114,7 +117,7 @@ class CompiledMargin(BaseMargin):
         if self._arithmetic.needs_64_bits(self._sampling_inputs):
             precision.Arithmetic(self._rehearse(x64=True)[1]).refuse_overflow(self._sampling_inputs)
         if doubtful:
-            pilot.refuse_harmful(self.plan(), spans)
+            out_of_range.refuse_harmful(self.plan(), spans)
 
     def _rehearse(self, made: Any = None, x64: bool = False) -> tuple[Run, Any]:
         parts, inputs = made or self._as_made
@@ -135,7 +138,7 @@ class CompiledMargin(BaseMargin):
 
     def _refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if graphs.digest(self._rehearse()[1]) != self._digest:
+        if queries.digest(self._rehearse()[1]) != self._digest:
             raise ModelError(
                 "A variable that the model reads has changed since this margin was made. Make the "
                 "margin again, or pass the value through params. In a loop, bind it with "
@@ -183,7 +186,7 @@ class CompiledMargin(BaseMargin):
         # A policy is solved only at the levels that were asked about.
         if self._has_policies or not isinstance(part, Played):
             return ()
-        return rationality.at_zero(part.game, part.agent, params, self._cache, self._wide)
+        return level_notes.at_zero(part.game, part.agent, params, self._cache, self._wide)
 
     def _settings(self) -> dict[str, str]:
         part = self.parts[0]
@@ -192,7 +195,7 @@ class CompiledMargin(BaseMargin):
     def fingerprint(self) -> str:
         program = self.plan().kernel.program
         on_host = [agent.solve for agent, _ in program.policies.values()]
-        if graphs.has_primitive(program.jaxpr, "callback"):
+        if queries.has_primitive(program.jaxpr, "callback"):
             on_host += [f for part in self.parts for f in part.functions]
         facts = self.constraints, self.offset, self.plan().inputs
         return fingerprint(program.digest, facts, on_host)

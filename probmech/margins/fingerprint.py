@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import cloudpickle
 import numpy as np
 
-from probmech.origin import is_users
+from probmech.core.user_code import is_users
 
 
 def fingerprint(*things: Any) -> str:

@@ -9,18 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from probmech import options
+from probmech.core import validation
+from probmech.engine.execution.sampler import Plan
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval, describe
-from probmech.margins import habits, play
-from probmech.margins.batching import Plan
+from probmech.guards import numpy_idioms
 from probmech.margins.compiled import CompiledMargin, Listing
-from probmech.margins.conditioning import choose, count_agents
-from probmech.margins.gains import Gains
-from probmech.margins.play import Agent
-from probmech.margins.policies import Policies
-from probmech.margins.survey import repeats_desired, treats_all_alike
+from probmech.play import steps
+from probmech.play.conditioning import choose, count_agents
+from probmech.play.constraint_filter import repeats_desired, treats_all_alike
+from probmech.play.deviation_utility import Gains
+from probmech.play.steps import Agent
+from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError
 
 MOST_CONSTRAINTS = 10**6
@@ -77,8 +78,8 @@ def incentive_margin(
       agent 0, type 1 -> 0
       agent: bad_mouther
     """
-    play.require_game(game, agent)
-    play.require_utility(game)
+    steps.require_game(game, agent)
+    steps.require_utility(game)
     check_epsilon(epsilon, on_grid=deviations is None and isinstance(game.actions, Interval))
     if game.types is None and not ex_ante:
         raise ModelError("Declare the game's types, as in types=pb.Finite([0, 1]), or use ex_ante.")
@@ -102,7 +103,7 @@ def incentive_margin(
 
 
 def check_epsilon(epsilon: Any, on_grid: bool) -> None:
-    options.number("epsilon", epsilon, 0, error=ModelError)
+    validation.number("epsilon", epsilon, 0, error=ModelError)
     if on_grid and epsilon == 0:
         raise ModelError(
             "On a continuous action space epsilon must be positive. The slightest noise moves a "
@@ -124,7 +125,7 @@ def _focal_agents(game: Game, agent: Agent, focal: Any, agents: int) -> tuple[in
 def _members(game: Game, role: str, given: Any) -> np.ndarray | None:
     if given is None:
         return None
-    values, space = Finite(given).values, getattr(play.settled(game, game.params), role)
+    values, space = Finite(given).values, getattr(steps.settled(game, game.params), role)
     for value in values if space else ():
         if value.shape != space.shape or not space.contains(value):
             raise ModelError(f"{describe(value)} is not among the game's {role}, {space!r}.")
@@ -134,7 +135,7 @@ def _members(game: Game, role: str, given: Any) -> np.ndarray | None:
 def _rules(deviations: Mapping[Any, Any]) -> dict[str, Callable[..., Any]]:
     if not deviations:
         raise ModelError("deviations is empty, so there is nothing to check.")
-    habits.refuse_late_binding(deviations)
+    numpy_idioms.refuse_late_binding(deviations)
     return {
         str(label): rule if callable(rule) else (lambda _, action=rule: action)
         for label, rule in deviations.items()
@@ -201,7 +202,7 @@ class IncentiveMargin(CompiledMargin):
         part, (inputs,) = self.part, self._sampling_inputs
         exists = (inputs["ceiling"] > 0)[..., None] & ~self._repeats(inputs)
         columns = np.flatnonzero(np.broadcast_to(exists, part.shape()))
-        game = play.settled(part.game, self.params)
+        game = steps.settled(part.game, self.params)
         types = _labels(game.types, inputs["types"]) if part.conditioning else ["any"]
         if part.paired:
             deviations = [_labels(game.actions, row) for row in inputs["actions"]]

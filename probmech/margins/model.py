@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from probmech.engine.tracing.handler import Stage, as_arrays
+from probmech.engine.tracing.program import rehearse, tracing
+from probmech.engine.tracing.trace_state import Run, Term
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import Params, call, numeric_params
 from probmech.margins.base import name_columns, per_column, require_columns
 from probmech.margins.compiled import CompiledMargin, Listing
-from probmech.margins.play import check_bounds
-from probmech.margins.program import rehearse, tracing
-from probmech.margins.run import Run, Term
-from probmech.margins.stage import Stage, as_arrays
+from probmech.play.steps import check_bounds
 from probmech.protocol import Constraints, ModelError
 
 

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech import options
+from probmech.core import validation
+from probmech.engine.tracing.program import Cache
+from probmech.engine.tracing.trace_state import Run, Term
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, keywords, name_of
-from probmech.margins import play
-from probmech.margins.choices import act
 from probmech.margins.compiled import CompiledMargin, Listing
-from probmech.margins.play import Agent
-from probmech.margins.policies import Policies
-from probmech.margins.program import Cache
-from probmech.margins.run import Run, Term
+from probmech.play import steps
+from probmech.play.action_table import act
+from probmech.play.steps import Agent
+from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, ModelError
 
 
@@ -61,9 +61,9 @@ class Baseline:
     objective: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        play.require_game(self.game, self.agent or rational)
+        steps.require_game(self.game, self.agent or rational)
         if self.gamma is not None:
-            options.number("A Baseline's gamma", self.gamma, 0, 1, error=ModelError)
+            validation.number("A Baseline's gamma", self.gamma, 0, 1, error=ModelError)
 
 
 def performance_margin(
@@ -101,7 +101,7 @@ def performance_margin(
       revenue >= 0.4
       agent: <lambda>
     """
-    play.require_game(game, agent)
+    steps.require_game(game, agent)
     if not callable(objective):
         raise ModelError(f"objective must be a function (types, outcome), got {objective!r}.")
     if isinstance(threshold, Game):
@@ -123,7 +123,7 @@ class Objective:
     @property
     def functions(self) -> list[Any]:
         own = self.objective, *declared.pieces(self.bounds)
-        return [*play.functions_of(self.game, self.agent), *own]
+        return [*steps.functions_of(self.game, self.agent), *own]
 
     @property
     def level(self) -> float | None:
@@ -141,13 +141,13 @@ class Objective:
     def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]:
         game = self.game.at(params)
         level = gamma if self.level is None else jnp.asarray(self.level, float)
-        scene = play.draw_world(run, game)
-        play.show_world(run, scene)
+        scene = steps.draw_world(run, game)
+        steps.show_world(run, scene)
         actions = act(run, game, self.agent, scene.types, level)
-        outcome = play.outcome_of(run, game, scene, actions)
-        value = play.score(run, game, "objective", self.objective, scene, outcome)
+        outcome = steps.outcome_of(run, game, scene, actions)
+        value = steps.score(run, game, "objective", self.objective, scene, outcome)
         whose = "baseline's objective" if self.rival else "objective"
-        play.check_bounds(run, value, inputs["bounds"], whose, "bounds")
+        steps.check_bounds(run, value, inputs["bounds"], whose, "bounds")
         return [Term(-value if self.rival else value)]
 
 

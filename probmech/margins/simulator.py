@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from probmech.core.numerics import ROUNDING
+from probmech.engine.execution.sampler import add_up
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import call, keywords, name_of, numeric_params
-from probmech.game.spaces import ROUNDING
 from probmech.margins.base import BaseMargin, foregone, name_columns, per_column, refuse_unread
-from probmech.margins.batching import add_up
 from probmech.margins.fingerprint import fingerprint
 from probmech.protocol import (
     Batch,

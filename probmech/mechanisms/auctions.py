@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from probmech.core.validation import count
 from probmech.mechanisms.ties import highest, lottery
-from probmech.options import count
 from probmech.protocol import ModelError
 
 

@@ -15,6 +15,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
+from probmech.core.validation import count
 from probmech.game.game import Game
 from probmech.game.spaces import Finite
 from probmech.mechanisms.signals import (
@@ -23,7 +24,6 @@ from probmech.mechanisms.signals import (
     reporting_game,
     require_signals,
 )
-from probmech.options import count
 from probmech.protocol import ModelError
 
 INDEPENDENT = 1e-6  # relative; a pair this close to independence scores 0, in either precision

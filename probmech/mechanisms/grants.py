@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from probmech import options
 from probmech.bandits import inputs, visits
 from probmech.bandits.policies import build_policy, cautions
+from probmech.core import validation
 from probmech.mechanisms.ties import luck
 from probmech.protocol import ModelError
 
@@ -26,7 +26,7 @@ def fund_best_reports(budget: int) -> Callable[[ArrayLike], jax.Array]:
     >>> mechanism([0.2, 0.9, 0.1, 0.6]).tolist()
     [0.0, 1.0, 0.0, 1.0]
     """
-    budget = options.count("budget", budget)
+    budget = validation.count("budget", budget)
 
     def best_reports(reports: ArrayLike) -> jax.Array:
         scores = _scores(reports, budget)
@@ -73,7 +73,7 @@ def fund_by_bandit(
     >>> int(funded.sum()), bool(funded[:50].sum() > 20)
     (30, True)
     """
-    budget = options.count("budget", budget)
+    budget = validation.count("budget", budget)
     build_policy(policy, budget, budget, bins, delta)  # refuses bad options before any trace
     scale, span = inputs.scale("bounds", bounds), inputs.scale("covariate_bounds", covariate_bounds)
 

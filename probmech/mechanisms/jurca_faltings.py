@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from probmech.core.validation import count, number
 from probmech.game.bounds import evaluate
 from probmech.game.game import Game
 from probmech.mechanisms.signals import (
@@ -16,7 +17,6 @@ from probmech.mechanisms.signals import (
     reporting_game,
     require_state,
 )
-from probmech.options import count, number
 from probmech.protocol import Floats, ModelError
 
 FEWEST_AGENTS = 4

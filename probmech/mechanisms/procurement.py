@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.spaces import Interval
-from probmech.options import number
 from probmech.protocol import ModelError
 
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from probmech.core.validation import count, number
 from probmech.game.game import Game
 from probmech.mechanisms.signals import StateWorld, padded, reporting_game, require_state
-from probmech.options import count, number
 from probmech.protocol import ModelError
 
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import text
-from probmech.results import record
+from probmech.core import text
+from probmech.core.provenance import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from probmech.report import sweep, text
+from probmech.core import text
+from probmech.report import sweep
 from probmech.report.reading import rows_of
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from probmech.report import text
+from probmech.core import text
+from probmech.core.provenance import record
 from probmech.report.reading import by_constraint, levels_of, lowest_first, notes_of
-from probmech.results import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

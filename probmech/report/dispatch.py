@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # `...` among the dimensions allows any others.
 KINDS = {
     "allocation": "allocation",
-    "behaviour": "behaviour",
+    "behaviour": "check_agent",
     "compare": "compare",
     "fit": "fit",
     "posterior": "posterior",

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import chains, generic, text
+from probmech.core import text
+from probmech.core.provenance import record
+from probmech.report import chains, generic
 from probmech.report.reading import notes_of
-from probmech.results import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import text
+from probmech.core import text
 from probmech.report.reading import notes_of, rows_of
 from probmech.report.storage import Result, groups
 

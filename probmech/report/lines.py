@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from probmech.report import style, text
+from probmech.core import text
+from probmech.report import style
 
 MOST_NAMED = 6
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import text, wording
+from probmech.core import text
+from probmech.core.provenance import record
+from probmech.report import wording
 from probmech.report.chains import chains_of, standard_error
 from probmech.report.reading import notes_of
-from probmech.results import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

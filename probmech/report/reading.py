@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from probmech.report.text import label, setting
-from probmech.results import record
+from probmech.core.provenance import record
+from probmech.core.text import label, setting
 
 Row = dict[Any, Any]
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import text
+from probmech.core import text
+from probmech.core.provenance import record
 from probmech.report.reading import Row, by_constraint, levels_of, notes_of, rows_of, selected
 from probmech.report.wording import ADVICE, advice, assumption, method_names
-from probmech.results import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

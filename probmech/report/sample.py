@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from probmech.report import text
+from probmech.core import text
 from probmech.report.reading import by_constraint, levels_of, lowest_first, notes_of
 
 if TYPE_CHECKING:

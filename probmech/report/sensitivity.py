@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from probmech.report import sweep, text
+from probmech.core import text
+from probmech.core.provenance import record
+from probmech.report import sweep
 from probmech.report.reading import rows_of
-from probmech.results import record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import tempfile
-import uuid
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,8 @@ from urllib.parse import quote, unquote
 import numpy as np
 import xarray as xr
 
-from probmech.results import stamp
+from probmech.core.files import write_atomically
+from probmech.core.provenance import stamp
 
 FORMAT = 1
 _FORMAT_KEY = "probmech_format"
@@ -107,29 +106,6 @@ def require_result(result: Any, caller: str) -> None:
             f"pb.{caller} takes a result (an xarray Dataset or DataTree) as its first argument, "
             f"got {type(result).__name__}. pb.robustness(margin) makes one."
         )
-
-
-def prepare_folder(folder: Path) -> None:
-    """Make it, and fail now rather than after a long run if nothing can be written there."""
-    folder.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()
-
-
-def write_atomically(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
-    """Replace `path` in one step, so that no crash can leave half a file there."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> xr.DataTree:

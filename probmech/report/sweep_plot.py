@@ -11,7 +11,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probmech.report import style, text
+from probmech.core import text
+from probmech.report import style
 from probmech.report.reading import selected
 
 _MOST_PANELS = 24

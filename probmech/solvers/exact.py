@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from probmech import options
+from probmech.core import validation
 from probmech.protocol import Expectation, Floats, Mask, ModelError
 from probmech.solvers.grid import spaced_levels
 from probmech.solvers.outcome import Outcome, Table, merge, status_of
@@ -42,7 +42,7 @@ class _Search(NamedTuple):
 def progress_bar(progress: bool | None) -> tqdm:
     """A bar whose `update` serves as `advance`. Rounding may take the shares just past 1."""
     style = "Enumerating: {percentage:3.0f}%|{bar}| {elapsed}"
-    return options.progress_bar(progress, total=1 + 1e-9, bar_format=style)
+    return validation.progress_bar(progress, total=1 + 1e-9, bar_format=style)
 
 
 def exact_brackets(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from probmech import options
+from probmech.core import validation
 from probmech.protocol import Batch, Constraints, Floats, Margin, ModelError, Sampler, Sums
 
 Indices = NDArray[np.intp]
@@ -21,7 +21,7 @@ class Pool:
         self.margins = margins
         self.constraints = _join(each)
         self.owner = np.repeat(np.arange(len(margins)), counts)
-        self._seeds = [options.seed_sequence(seed, index) for index in range(len(margins))]
+        self._seeds = [validation.seed_sequence(seed, index) for index in range(len(margins))]
         self._samplers: dict[int, Sampler] = {}
 
     @property

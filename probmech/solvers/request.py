@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from probmech import options
+from probmech.core import validation
 
 METHODS = ("auto", "exact", "betting", "cabs")
 MAX_DRAWS = 10**8
@@ -34,36 +34,36 @@ class Request:
         resolution = None if raw.resolution is None else length("resolution", raw.resolution)
         cells = 1 / resolution if resolution else 0
         return cls(
-            delta=options.fraction("delta", raw.delta),
+            delta=validation.fraction("delta", raw.delta),
             width=length("width", raw.width),
-            method=options.one_of("method", raw.method, METHODS),
+            method=validation.one_of("method", raw.method, METHODS),
             gamma_max=gamma_max,
             max_draws=max_draws,
             resolution=resolution,
             tie_draws=_tie_draws(raw.tie_draws, max_draws, cells),
-            blocks=options.one_of("blocks", raw.blocks, (True, False)),
+            blocks=validation.one_of("blocks", raw.blocks, (True, False)),
         )
 
 
 def length(name: str, value: Any) -> float:
     """A distance between levels."""
-    if options.fraction(name, value, one_allowed=True) < 1e-9:
+    if validation.fraction(name, value, one_allowed=True) < 1e-9:
         raise ValueError(f"{name} must be at least 1e-9, got {value!r}.")
     return float(value)
 
 
 def depth(value: Any, *, most: int) -> int:
-    if options.count("depth", value) > most:
+    if validation.count("depth", value) > most:
         raise ValueError(f"depth must be at most {most}, got {value!r}.")
     return int(value)
 
 
 def budget(max_draws: Any) -> int:
-    return MAX_DRAWS if max_draws is None else options.count("max_draws", max_draws)
+    return MAX_DRAWS if max_draws is None else validation.count("max_draws", max_draws)
 
 
 def _tie_draws(tie_draws: Any, max_draws: int, cells: float) -> float:
     if tie_draws is None:
         # A tie at every grid level then takes about a third of the budget.
         return max(max_draws // max(100, round(3 * cells)), 10**4)
-    return math.inf if tie_draws == math.inf else options.count("tie_draws", tie_draws)
+    return math.inf if tie_draws == math.inf else validation.count("tie_draws", tie_draws)

@@ -76,7 +76,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from probmech import results
+from probmech.core import provenance
 from probmech.protocol import Constraints, Floats
 from probmech.solvers.outcome import Outcome, Table, Ties, merge
 from probmech.solvers.pool import Indices, Pool
@@ -147,7 +147,7 @@ def to_dataset(
         attrs={"regret": "estimated" if mean is None else "exact"},
     )
     notes = [*pool.notes, *notes]
-    return results.stamp(result, "robustness", seed=seed, options=options, notes=notes)
+    return provenance.stamp(result, "robustness", seed=seed, options=options, notes=notes)
 
 
 def _shortlist(outcome: Outcome, tied: Indices) -> Table:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from probmech import options
+from probmech.core import validation
 from probmech.protocol import Margin
-from probmech.solvers import betting, bisection, exact
+from probmech.solvers import exact
+from probmech.solvers.betting import rounds
+from probmech.solvers.cabs import bisection
 from probmech.solvers.grid import spaced_levels
 from probmech.solvers.outcome import Outcome, merge
 from probmech.solvers.pool import Indices, Pool
@@ -79,7 +81,7 @@ def robustness(
     >>> result.status.item(), result.lower.item() <= 0.4 <= result.upper.item()
     ('crossed', True)
     """
-    listed = options.margins(margins[0] if len(margins) == 1 else margins)
+    listed = validation.margins(margins[0] if len(margins) == 1 else margins)
     request = Request.checked(
         delta=delta,
         width=width,
@@ -111,7 +113,7 @@ def check_options(**given: Any) -> Request:
     if unknown := sorted(given.keys() - chosen.keys()):
         raise TypeError(f"Unknown option {unknown[0]!r}. robustness takes {', '.join(chosen)}.")
     chosen.update(given)
-    options.seed_sequence(chosen.pop("seed"))
+    validation.seed_sequence(chosen.pop("seed"))
     del chosen["progress"]
     return Request.checked(**chosen)
 
@@ -157,8 +159,8 @@ def _enumerate(pool: Pool, columns: Indices, request: Request, progress: bool | 
 
 def _bet(pool: Pool, columns: Indices, request: Request, progress: bool | None) -> Outcome:
     grid = spaced_levels(request.gamma_max, request.resolution or SAMPLED_RESOLUTION, finest=1e-4)
-    with options.progress_bar(progress, unit=" draws", unit_scale=True) as bar:
-        return betting.solve(
+    with validation.progress_bar(progress, unit=" draws", unit_scale=True) as bar:
+        return rounds.solve(
             pool,
             columns,
             grid,

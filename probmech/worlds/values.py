@@ -8,8 +8,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
+from probmech.core.validation import count
 from probmech.game.spaces import Finite, Interval, Space
-from probmech.options import count
 from probmech.protocol import Floats, ModelError
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import probmech as pb
 from probmech.bandits.draws import conditional_draws
-from probmech.margins.batching import BatchSampler
+from probmech.engine.execution.sampler import BatchSampler
 from probmech.protocol import Draws
 from tests.bandits.test_allocate import X
 

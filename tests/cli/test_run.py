@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from distributed import LocalCluster
 
 import probmech as pb
-from probmech.cli import main
+from probmech.cli.main import main
 
 MARGIN = """
 import probmech as pb
@@ -115,7 +115,7 @@ def test_a_study_may_return_margins_and_leave_settings_to_them(run):
     ],
 )
 def test_settings_take_the_type_that_the_study_expects(argument, text, value):
-    from probmech.analysis import study
+    from probmech.cli import study
 
     namespace = {"xr": xr, "Path": Path}
     exec(f"def study({argument}): return xr.Dataset(attrs=dict(x=repr(x)))", namespace)

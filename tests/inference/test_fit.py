@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import probmech as pb
-from probmech.margins import executables
+from probmech.engine.tracing import compile_cache
 from tests.inference.raters import (
     bad_mouther,
     chance_of_round,
@@ -90,10 +90,10 @@ def test_a_sound_fit_is_reported_without_doubts_about_the_model(fitted):
 
 
 def test_another_data_set_reuses_the_compilation_and_the_seed_decides(fitted):
-    compiled = set(executables._COMPILED)
+    compiled = set(compile_cache._COMPILED)
     assert pb.fit(raters(3), bad_mouther, REPORTS, priors=PRIORS).identical(fitted)
     other = pb.fit(raters(3), bad_mouther, 1 - REPORTS, priors=PRIORS, seed=1)
-    assert set(executables._COMPILED) == compiled
+    assert set(compile_cache._COMPILED) == compiled
     assert other["posterior"]["prior"].mean() != fitted["posterior"]["prior"].mean()
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 from scipy.special import expit, logit, softmax
 
 import probmech as pb
-from probmech.analysis.checks import identification
-from probmech.analysis.fit import prepare
+from probmech.inference.diagnostics import identification
+from probmech.inference.fit import prepare
 from tests.inference.raters import bad_mouther, chance_of_round, game_of, raters, simulate
 
 UNIT = dist.Uniform(0, 1)

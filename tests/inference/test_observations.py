@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probmech as pb
-from probmech.analysis.observations import read
-from probmech.margins.cells import Observed, collapse
+from probmech.inference.collapse import Observed, collapse
+from probmech.inference.observations import read
 from tests.inference.raters import BINARY
 
 CODES = [[0, 1], [1, -1], [1, 0]]

@@ -7,7 +7,6 @@ import numpyro.distributions as dist
 import pytest
 
 import probmech as pb
-from probmech.margins import batching
 from probmech.protocol import Batch
 from tests.margins.games import agreement, auction, bad_mouther, draws, exact, underbidder
 
@@ -105,7 +104,7 @@ def test_too_many_constraints_are_refused_without_listing_them():
 
 
 def test_settled_constraints_are_skipped_without_changing_the_rest(monkeypatch):
-    monkeypatch.setattr(batching, "WORK_PER_COMPILATION", 0)
+    monkeypatch.setattr("probmech.engine.execution.sampler.WORK_PER_COMPILATION", 0)
     margin = pb.incentive_margin(auction(focal=[0, 2]), underbidder, epsilon=0.01)
     labels = np.array(margin.constraints.labels)
     wanted = np.isin(labels, [f"agent 2, type 1 -> {bid}" for bid in (0.5, 0.6, 0.9)])

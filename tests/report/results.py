@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
-from probmech.results import stamp
+from probmech.core.provenance import stamp
 from tests.solvers.fakes import Fake, line
 
 LABELS = ["_a/b", "$5 or $6 [x]", r"Zürich γ $\frac{$"]

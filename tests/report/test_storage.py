@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probmech as pb
-from probmech.results import stamp
+from probmech.core.provenance import stamp
 
 LABELS = ["a/b", "$5 or $6", "[x]", "Zürich γ", "_first", r"\frac{"]
 

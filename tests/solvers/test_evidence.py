@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from probmech.protocol import Sums
-from probmech.solvers.evidence import Bets, Ledger, score, shortfall
+from probmech.solvers.betting.evidence import Bets, Ledger, score, shortfall
 
 DELTA, RUNS = 0.4, 300
 ALLOWED = binom.ppf(0.999, RUNS, DELTA / 2)

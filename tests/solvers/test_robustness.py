@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import probmech as pb
 from probmech.protocol import Sums
-from probmech.solvers import betting
-from probmech.solvers.evidence import Bets, Ledger
+from probmech.solvers.betting import rounds
+from probmech.solvers.betting.evidence import Bets, Ledger
+from probmech.solvers.betting.tally import Tally
 from probmech.solvers.robustness import check_options
-from probmech.solvers.tally import Tally
 from tests.solvers.fakes import Fake, bracket, covers, line
 from tests.solvers.stress import jump
 
@@ -137,7 +137,7 @@ def test_contradictory_evidence_is_reported_as_a_conflict():
     bets = Bets(levels, sizes, ones, 0.5 * (total > 0), np.zeros(4, int), 0.5 * (total[:, 0] < 0))
     sums = Sums(total, *[abs(total)] * 3)
     tally = Tally.open(np.ones(1), np.arange(1), grid).after(levels, sizes, ones, sums)
-    outcome = betting.conclude(betting.Run(ledger.after(bets, sums), tally), 0.01, "budget")
+    outcome = rounds.conclude(rounds.Run(ledger.after(bets, sums), tally), 0.01, "budget")
     assert (outcome.stopped, outcome.lower, outcome.upper) == ("conflict", 0.25, 0.4)
 
 

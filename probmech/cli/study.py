@@ -1,0 +1,160 @@
+"""Study files: loading one, filling in its settings, and getting its result."""
+
+import ast
+import difflib
+import inspect
+import runpy
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import xarray as xr
+
+from probmech.core import validation as check
+from probmech.solvers.robustness import robustness
+from probmech.sweeps.factories import is_factory, parameters_of, with_params
+
+_ENTRIES = ("study", "margin", "margins")
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
+
+
+class StudyError(Exception):
+    """The file, or what was asked of it, does not follow the rules for studies."""
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Run the file, and return what it defines. It may import the modules beside it."""
+    path = path.resolve()
+    folder = path.parent
+    sys.path.insert(0, str(folder))
+    try:
+        namespace = runpy.run_path(str(path), run_name="probmech_study")
+    finally:
+        # Last from here on, so that a study called signal.py hides no library from the workers.
+        sys.path.remove(str(folder))
+        sys.path.append(str(folder))
+    for module in list(sys.modules.values()):
+        source = getattr(module, "__dict__", {}).get("__file__")
+        if source and Path(source).parent == folder and module.__name__ in sys.modules:
+            # Workers on other machines do not have these files.
+            cloudpickle.register_pickle_by_value(module)
+    return namespace
+
+
+def run(
+    namespace: Mapping[str, Any], settings: Mapping[str, str], seed: int | None, executor: Any
+) -> xr.Dataset | xr.DataTree:
+    """Call the study, or solve its margins. `settings` are as typed on the command line."""
+    entry = next((name for name in _ENTRIES if name in namespace), None)
+    if entry is None:
+        raise StudyError(
+            "The file defines none of `study`, `margin` and `margins`. Assign a margin to "
+            "`margin`, or define a function `study` that returns a result."
+        )
+    found, left = namespace[entry], dict(settings)
+    offered = {k: v for k, v in {"seed": seed, "executor": executor}.items() if v is not None}
+    arguments: list[str] = []
+    if is_factory(found):
+        arguments = list(_arguments(found))
+        found = _call(found, left, offered)
+    if isinstance(found, xr.DataArray):
+        found = found.to_dataset(name=found.name or "value")
+    if isinstance(found, xr.Dataset | xr.DataTree):
+        _refuse_unknown(left, arguments)
+    else:
+        found = _solve(_margins(found, entry), left, arguments, seed)
+        offered.pop("seed", None)
+    for name in offered:
+        flag = "--seed" if name == "seed" else "--workers or --scheduler"
+        warnings.warn(f"{flag} had no effect: the study takes no `{name}`.", stacklevel=2)
+    return found
+
+
+def _arguments(study: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    listed = inspect.signature(study).parameters.items()
+    return {name: a for name, a in listed if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
+
+
+def _call(study: Callable[..., Any], left: dict[str, str], offered: dict[str, Any]) -> Any:
+    """Call the study with what it takes, removing that from `left` and `offered`."""
+    signature, named = inspect.signature(study), _arguments(study)
+    takes_any = any(a.kind is a.VAR_KEYWORD for a in signature.parameters.values())
+    given = {k: parse(left.pop(k), named.get(k)) for k in list(left) if k in named or takes_any}
+    given |= {k: offered.pop(k) for k in list(offered) if k in named or takes_any}
+
+    # Other names may be meant for margins that it returns. A study that solves for itself
+    # returns none, and should not run for minutes before a misspelling is reported.
+    if {"seed", "executor"} & set(named) or "Data" in str(signature.return_annotation):
+        _refuse_unknown(left, named)
+    defaults = {"seed": 0, "executor": None}
+    for name, argument in named.items():
+        if name not in given and argument.default is argument.empty:
+            if name not in defaults:
+                _refuse_unknown(left, named)
+                raise StudyError(f"This study needs a value for {name}: add --set {name}=VALUE.")
+            given[name] = defaults[name]
+    return study(**given)
+
+
+def _margins(found: Any, entry: str) -> list[Any]:
+    try:
+        return check.margins(found)
+    except TypeError:
+        raise StudyError(
+            f"`{entry}` gave {type(found).__name__}. It must give an xarray Dataset, a margin or "
+            "a list of margins."
+        ) from None
+
+
+def _solve(
+    margins: list[Any], settings: Mapping[str, str], arguments: list[str], seed: int | None
+) -> xr.Dataset:
+    params = parameters_of(margins)
+    _refuse_unknown(settings, [*arguments, *params, *_arguments(robustness)])
+    values = {name: parse(text) for name, text in settings.items()}
+    changed = {name: values.pop(name) for name in params if name in values}
+    return robustness(*with_params(margins, **changed), **{"seed": seed or 0, **values})
+
+
+def _refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
+    known = [name for name in dict.fromkeys(known) if name != "executor"]
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            raise StudyError(
+                f"--set {name}: this study has no such setting. "
+                + "".join(f"Did you mean {match}? " for match in close)
+                + f"Known names: {', '.join(known) or 'none'}."
+            )
+
+
+def parse(text: str, argument: inspect.Parameter | None = None) -> Any:
+    """A Python literal, or else text. An argument's default says whether text or a list is meant.
+
+    Examples
+    --------
+    >>> parse("1e-3"), parse("[1, 2]"), parse("false"), parse("data/grades.json")
+    (0.001, [1, 2], False, 'data/grades.json')
+    """
+    default, annotation = (argument.default, argument.annotation) if argument else (None, None)
+    if isinstance(default, Path) or annotation in (Path, "Path"):
+        return Path(text)
+    if isinstance(default, str) or annotation in (str, "str"):
+        return text
+    value = _literal(text)
+    if isinstance(default, list | tuple | range) or getattr(default, "ndim", 0) > 0:
+        if value == text:
+            return [_literal(item.strip()) for item in text.strip("[]()").split(",")]
+        return value if isinstance(value, list | tuple | dict | None) else [value]
+    whole = type(default) is int and isinstance(value, float) and value.is_integer()
+    return int(value) if whole else value
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        return _WORDS.get(text.lower(), text)

@@ -1,0 +1,117 @@
+"""A program compiled to take a fixed number of draws at once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probmech.core.numerics import power_of_two_below
+from probmech.engine.execution import threads
+from probmech.engine.jaxpr import queries
+from probmech.engine.random.noise import Noise, aligned
+from probmech.engine.tracing.compile_cache import SPREAD, Compiled
+from probmech.engine.tracing.program import Program, Tables
+from probmech.engine.tracing.trace_state import Term
+from probmech.protocol import ModelError
+
+CALL_WORK = 2**26  # a millisecond or two, which hides the cost of a call and wastes little
+CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay in the cache
+CALL_WIDTH = 2**23  # the same, if memory is to stay small
+MOST_WIDTH = 2**28
+ONE_VECTOR, FEWEST_LANES, MOST_LANES = 16, 64, 2**15
+MOST_LANES_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
+
+SeedOf = Callable[[int], np.random.SeedSequence]
+
+
+class Call(NamedTuple):
+    """One call of a kernel, and what to make of its values and weights (constraints, lanes)."""
+
+    level: float
+    tables: Tables
+    number: int  # which fixes its noise
+    block: int
+    use: Callable[[np.ndarray, np.ndarray | None], Any]
+    other_levels: Sequence[tuple[slice, Any]] = ()  # for some of the lanes
+
+
+def _work(program: Program) -> int:
+    return queries.work(program.jaxpr) + program.rows + 1
+
+
+def lanes_for(program: Program) -> int:
+    """How many draws one call should take."""
+    widest = max(queries.widest(program.jaxpr), program.rows)
+    if widest > MOST_WIDTH:
+        raise ModelError(
+            f"One draw needs an array of {widest:.1e} numbers; the limit is {MOST_WIDTH:.1e}. "
+            "Check fewer constraints: focal=[0] in a symmetric game, or a coarser grid."
+        )
+    most = MOST_LANES_AT_ONE_LEVEL if program.tables else MOST_LANES
+    by_work = np.clip(CALL_WORK / _work(program), FEWEST_LANES, most)
+    by_cache = max(CACHED_WIDTH / widest, ONE_VECTOR)
+    return power_of_two_below(min(by_work, by_cache, CALL_WIDTH / widest))
+
+
+class Kernel:
+    """Draws of a program that returns `Term`s: their sum, and the weight of the first.
+
+    Draws lie along the last axis, so that vector units work across them. Nothing is added across
+    draws here, so the results do not depend on the number of cores.
+    """
+
+    def __init__(self, program: Program, inputs: Any, weighted: bool) -> None:
+        self.program, self.weighted, self._example = program, weighted, inputs
+        self.work = _work(program)
+        self.lanes = lanes_for(program)
+        self._shape = np.broadcast_shapes(*(term.value.shape for term in program.shapes.result))
+        self.outputs = int(np.prod(self._shape))
+        self.noise = Noise(program.rows, self.lanes)
+
+    def _draw(self, gammas: Array, tables: Tables, inputs: Any, words: Array) -> Any:
+        output = self.program.across(gammas, tables, inputs, words)
+        terms: Sequence[Term] = output.result
+
+        def rows(x: Any) -> Array:
+            return jnp.broadcast_to(x, (*self._shape, self.lanes)).reshape(-1, self.lanes)
+
+        value = sum(term.value for term in terms)
+        if not self.weighted:
+            return rows(value), None, output.masks
+        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.masks
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        return self.program.compile(
+            f"draws {self.weighted}",
+            self._draw,
+            np.zeros(self.lanes),
+            self.program.tables,
+            self._example,
+            np.zeros((self.program.rows, self.lanes), np.uint32),
+            options=SPREAD,
+        )
+
+    def run(self, inputs: Any, calls: Iterable[Call], seed_of: SeedOf) -> Iterator[Any]:
+        """What each call makes of its draws, on all cores. A draw at fault raises `ModelError`."""
+        compiled = self.compiled  # here, so that threads do not race to compile
+
+        def start(call: Call) -> Callable[[], Any]:
+            levels = aligned((self.lanes,), np.float64 if self.program.x64 else np.float32)
+            for lanes, level in [(slice(None), call.level), *call.other_levels]:
+                levels[lanes] = level
+            words = self.noise.words(seed_of(call.number), call.block)
+            value, weight, masks = compiled.start(levels, call.tables, inputs, words)
+
+            def finish() -> Any:
+                if faulty := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
+                    lane = min(faulty)
+                    raise self.program.explain(levels[lane], call.tables, inputs, words[:, lane])
+                return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
+
+            return finish
+
+        return threads.in_order(start, calls, self.outputs)

@@ -1,0 +1,182 @@
+"""Serve a solver's batches from calls of one fixed size, on all cores, in constant memory."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from probmech.engine.execution.kernel import Call, Kernel
+from probmech.engine.tracing.compile_cache import unshared
+from probmech.engine.tracing.program import Tables
+from probmech.protocol import Batch, Draws, Floats, Mask, Sums
+
+WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much
+
+
+class Plan(NamedTuple):
+    """A kernel that computes some of a margin's constraints."""
+
+    kernel: Kernel
+    inputs: Any
+    rows: np.ndarray  # for each constraint, its row of the kernel's output, or -1
+
+    def placed(self) -> "Plan":
+        """With its inputs handed to JAX once, and not at every call."""
+        with jax.enable_x64(self.kernel.program.x64):
+            return self._replace(inputs=jax.device_put(unshared(self.inputs)))
+
+
+class Source(Protocol):
+    """What the sampler needs of a compiled margin."""
+
+    @property
+    def offset(self) -> float: ...
+
+    def plan(self) -> Plan: ...
+
+    def narrower_plan(self, wanted: Mask, current: Plan) -> Plan: ...
+
+    def tables(self, level: float) -> Tables: ...
+
+
+class Piece(NamedTuple):
+    """The lanes of one call that belong to one batch."""
+
+    batch: int
+    lanes: slice
+
+
+def pack(batches: Sequence[Batch], lanes: int, mix_levels: bool) -> Iterator[list[Piece]]:
+    """Cut batches into calls. Those in one call have one block size."""
+
+    def kind(number: int) -> tuple[int, float]:
+        return batches[number].block, 0 if mix_levels else batches[number].level
+
+    for _, numbers in itertools.groupby(sorted(range(len(batches)), key=kind), kind):
+        call: list[Piece] = []
+        for number in numbers:
+            left = int(batches[number].size)
+            while left:
+                start = call[-1].lanes.stop if call else 0
+                size = min(left, lanes - start)
+                call.append(Piece(number, slice(start, start + size)))
+                left -= size
+                if start + size == lanes:
+                    yield call
+                    call = []
+        if call:
+            yield call
+
+
+def child(seed: np.random.SeedSequence, number: int) -> np.random.SeedSequence:
+    """As `seed.spawn` would give, leaving `seed` as it is."""
+    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
+
+
+def seed_stream(seed: np.random.SeedSequence) -> Iterator[np.random.SeedSequence]:
+    return map(partial(child, seed), itertools.count())
+
+
+class BatchSampler:
+    """Each call's noise follows from the seed and the call's number, never from timing."""
+
+    def __init__(self, source: Source, seed: np.random.SeedSequence) -> None:
+        self._source, self._seed_of, self._numbers = source, partial(child, seed), itertools.count()
+        self._plan = self._full = source.plan().placed()
+        self._work = 0.0
+        self.blocks = self._full.kernel.noise.blocks
+        self.at_once = 1 if self._full.kernel.program.tables else self._full.kernel.lanes
+
+    def _plan_for(self, wanted: Mask, draws: int) -> Plan:
+        if (self._plan.rows[wanted] < 0).any():
+            self._plan, self._work = self._full, 0
+        self._work += draws * self._plan.kernel.work
+        if self._work > WORK_PER_COMPILATION:
+            narrower = self._source.narrower_plan(wanted, self._plan)
+            if narrower is not self._plan and narrower.kernel.lanes >= self.blocks[-1]:
+                self._plan, self._work = narrower.placed(), 0
+        return self._plan
+
+    def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:
+        wanted = np.ones(len(self._full.rows), bool) if wanted is None else wanted
+        if any(batch.block not in self.blocks or batch.size % batch.block for batch in batches):
+            raise ValueError(f"A batch must be whole blocks of one of {self.blocks} draws.")
+        kernel, inputs, rows = self._plan_for(wanted, sum(batch.size for batch in batches))
+        rows, shift = _as_slice(rows[wanted]), self._source.offset
+
+        def call(pieces: list[Piece]) -> Call:
+            first = batches[pieces[0].batch]
+
+            def use(value: np.ndarray, weight: np.ndarray | None) -> Any:
+                return [
+                    (batch, add_up(value[rows, at], shift, _part(weight, rows, at), first.block))
+                    for batch, at in pieces
+                ]
+
+            tables = self._source.tables(first.level)
+            others = [(at, batches[batch].level) for batch, at in pieces[1:]]
+            return Call(first.level, tables, next(self._numbers), first.block, use, others)
+
+        packed = pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
+        results = kernel.run(inputs, map(call, packed), self._seed_of)
+        found = np.zeros((len(Sums._fields), len(batches), wanted.sum()))
+        for batch, sums in itertools.chain.from_iterable(results):
+            found[:, batch] += sums
+        everything = np.zeros((*found.shape[:2], len(wanted)))
+        everything[..., wanted] = found
+        return Sums(*everything)
+
+    def draws(self, levels: Floats) -> Draws:
+        kernel, inputs, rows = self._full
+        levels = np.asarray(levels, float)
+        result = Draws(*np.ones((2, len(levels), len(rows))))
+
+        def keep(at: np.ndarray, value: np.ndarray, weight: np.ndarray | None) -> None:
+            result.value[at] = value[rows, : len(at)].T + self._source.offset
+            if weight is not None:
+                result.weight[at] = weight[rows, : len(at)].T
+
+        def call(at: np.ndarray) -> Call:
+            first, each = levels[at[0]], [(slice(len(at)), levels[at])]
+            tables = self._source.tables(first)
+            return Call(first, tables, next(self._numbers), 1, partial(keep, at), each)
+
+        # Draws that share a call share its policies, and so their level.
+        groups = levels if kernel.program.tables else np.zeros(len(levels))
+        order = np.argsort(groups, kind="stable")
+        calls = (
+            call(at)
+            for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+            for at in np.split(group, range(kernel.lanes, len(group), kernel.lanes))
+            if len(at)
+        )
+        list(kernel.run(inputs, calls, self._seed_of))
+        return result
+
+
+def _as_slice(rows: np.ndarray) -> Any:
+    """A slice where one will do, since it selects without copying."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
+
+
+def _part(weight: np.ndarray | None, rows: Any, lanes: slice) -> np.ndarray | None:
+    return None if weight is None else weight[rows, lanes]
+
+
+def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:
+    """The fields of `Sums` for draws `value + shift` that lie along the last axis, in float64."""
+    draws = np.add(value, shift, dtype=float)
+    if weight is None:
+        mass = np.full(len(draws), draws.shape[1])
+    else:
+        draws *= weight
+        mass = weight.sum(1, dtype=float)
+    if block > 1:
+        draws = np.einsum("kbd->kb", draws.reshape(len(draws), -1, block))
+    squares = np.einsum("kb,kb->k", draws, draws)
+    # Single draws come near their bounds anyway, so they are not worth another pass.
+    fourths = np.einsum("kb,kb->k", *[draws**2] * 2) if block > 1 else squares**2
+    return np.array([np.einsum("kb->k", draws), squares, mass, fourths])

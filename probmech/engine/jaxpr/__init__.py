@@ -1,0 +1,1 @@
+"""Questions about a jaxpr, and repairs that make its arithmetic NumPy's."""

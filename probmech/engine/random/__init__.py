@@ -1,0 +1,1 @@
+"""From random bits to draws of a distribution, and the exact probabilities of finite ones."""

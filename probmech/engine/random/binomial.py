@@ -1,0 +1,112 @@
+"""Exact Binomial and Poisson draws. In float32, NumPyro's are biased from about 100,000 up."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import threefry2x32_p
+
+from probmech.engine.random.gamma_sampler import standard_gamma
+
+LARGEST_INVERTED = 32  # a mean; the terms of the distribution then stay within float32
+TERMS_A_STEP = 4
+NEGLIGIBLE = 2.0**-40  # of the total; a uniform draw has only 32 bits
+
+
+class Left(NamedTuple):
+    """A count that equals `known + sign * Binomial(trials, chance)`."""
+
+    known: Array
+    sign: Array
+    trials: Array
+    chance: Array
+
+    def rarer_side(self) -> "Left":
+        flipped = Left(
+            self.known + self.sign * self.trials, -self.sign, self.trials, 1 - self.chance
+        )
+        return _where(self.chance > 0.5, flipped, self)
+
+    @property
+    def large(self) -> Array:
+        return self.trials * self.chance > LARGEST_INVERTED
+
+
+def _where(test: Array, yes: Left, no: Left) -> Left:
+    return Left(*(jnp.where(test, a, b) for a, b in zip(yes, no, strict=True)))
+
+
+def _split(left: Left, key: Array, step: Array) -> Left:
+    """Draw the order statistic of the trials' uniforms that should lie nearest to their chance."""
+    rank = jnp.maximum((left.trials * left.chance).astype(int), 1)
+    shapes = jnp.maximum(jnp.stack([rank, left.trials + 1 - rank]), 1).astype(float)
+    side = lax.broadcasted_iota(jnp.uint32, shapes.shape, 0)
+    below, above = standard_gamma(
+        shapes, *threefry2x32_p.bind(*jnp.broadcast_arrays(*key, step, side))
+    )
+    x = below / (below + above)
+    past = Left(
+        left.known + left.sign * rank, left.sign, left.trials - rank, (left.chance - x) / (1 - x)
+    )
+    before = Left(left.known, left.sign, rank - 1, left.chance / x)
+    return _where(left.large, _where(x <= left.chance, past, before).rarer_side(), left)
+
+
+def _invert(trials: Array, chance: Array, u: Array) -> Array:
+    """The quantile of a Binomial with a small mean, from terms that need not add up to 1."""
+    odds, ones = chance / (1 - chance), jnp.ones_like(u)
+
+    def add_up_to(target: Any) -> Any:
+        def unfinished(state: Any) -> Array:
+            _, term, total, _ = state
+            return ((total < target) & (term > NEGLIGIBLE * total)).any()
+
+        def add_terms(state: Any) -> Any:
+            k, term, total, count = state
+            for _ in range(TERMS_A_STEP):
+                count += total < target
+                term *= jnp.maximum(trials - k, 0) * odds * (1 / (k + 1))
+                k, total = k + 1, total + term
+            return k, term, total, count
+
+        return lax.while_loop(unfinished, add_terms, (0, ones, ones, jnp.zeros(u.shape, int)))[2:]
+
+    whole, _ = add_up_to(jnp.inf)
+    return jnp.minimum(add_up_to(u * whole)[1], trials)
+
+
+def binomial(trials: Any, chance: Array, u: Array, key: Array) -> Array:
+    """One draw for each uniform in `u`. `key` has two words for each, along a first axis."""
+    few = isinstance(trials, int | np.integer) and trials <= 2 * LARGEST_INVERTED
+    zeros = jnp.zeros(u.shape, int)
+    # Illegal parameters are reported once the draw is over, so it must end.
+    trials, chance = jnp.maximum(zeros, jnp.asarray(trials, int)), _between(chance + zeros, 0, 1)
+    left = Left(zeros, zeros + 1, trials, chance).rarer_side()
+    if not few:
+        left, _ = lax.while_loop(
+            lambda state: state[0].large.any(),
+            lambda state: (_split(state[0], key, state[1]), state[1] + 1),
+            (left, jnp.uint32(0)),
+        )
+    found = left.known + left.sign * _invert(left.trials, left.chance, u)
+    return jnp.minimum(found, trials)  # so that `sizes` can tell
+
+
+def largest_rate() -> float:
+    """The largest mean of a Poisson count that the integers in use can hold."""
+    return float(jnp.iinfo(jnp.result_type(int)).max // 2 + 1)
+
+
+def arrivals_beyond(rate: Array) -> Array:
+    """So many arrivals that the last comes after time `rate`, bar a chance below 1e-14.
+
+    Given its time, which is Gamma, the others are uniform: a Poisson count is a Binomial one.
+    """
+    rate = _between(rate, 0, largest_rate())
+    return jnp.ceil(rate + 8 * jnp.sqrt(rate) + 16)
+
+
+def _between(x: Array, low: float, high: float) -> Array:
+    """As `clip`, but NaN becomes `low`."""
+    return jnp.where(x > low, jnp.minimum(x, high), low)

@@ -1,0 +1,204 @@
+"""A model traced once into a pure function of its level, its inputs and its noise."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+
+from probmech.engine.jaxpr import queries
+from probmech.engine.tracing.compile_cache import HEAVY, Compiled, compile_once, unshared
+from probmech.engine.tracing.handler import MOST_STATES
+from probmech.engine.tracing.refusals import refuse_fixed_keys
+from probmech.engine.tracing.trace_state import Fault, Need, Run, Slot, unnumbered
+from probmech.engine.vectorize import batch_last
+from probmech.engine.vectorize.interpreter import Graph
+from probmech.engine.vectorize.reductions import REPLACEMENTS
+from probmech.protocol import ModelError, NotEnumerable
+
+Model = Callable[[Run, Array, Any], Any]  # (run, gamma, inputs) -> a tree of arrays
+Tables = Mapping[Slot, Any]  # the solved policies of one level
+Built = TypeVar("Built")
+
+_TRACING = threading.RLock()  # NumPyro has one handler stack for all threads
+
+
+class Output(NamedTuple):
+    result: Any
+    chance: Array
+    faults: dict[str, Fault]
+    faulty: Array
+    masks: list[Array]  # `faulty` in pieces, for when NumPy can search them
+
+
+@contextmanager
+def tracing(x64: bool) -> Iterator[None]:
+    """NumPyro's own checks are off, because `laws.requirements` replaces them."""
+    with _TRACING, jax.enable_x64(x64), numpyro.validation_enabled(False):
+        yield
+
+
+def rehearse(model: Model, inputs: Any, exact: bool) -> tuple[Run, Any]:
+    """Trace `model` without noise, to learn what it needs. Call this under `tracing`."""
+    run = Run(exact)
+    failures: list[ModelError] = []
+
+    # JAX never frees a trace that ends in an exception, and so `graphs.own_copy` could not help.
+    def guarded(gamma: Array, inputs: Any) -> Any:
+        try:
+            return model(run, gamma, inputs)
+        except NotEnumerable as reason:
+            failures.append(reason.with_traceback(None))
+        except ModelError as mistake:
+            failures.append(mistake)
+
+    graph = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
+    if failures:
+        raise failures.pop()
+    return run, graph
+
+
+def split(needs: Sequence[Need], noise: Array) -> dict[Need, Array]:
+    """Share out a vector of noise among `needs`."""
+    ends = np.cumsum([0, *(math.prod(need.shape) for need in needs)])
+    return {
+        need: noise[start:end].reshape(need.shape)
+        for need, start, end in zip(needs, ends, ends[1:], strict=False)
+    }
+
+
+def radices(needs: Sequence[Need]) -> list[int]:
+    """The number of values of each digit of a state."""
+    if sum(math.prod(need.shape) * math.log(need.radix) for need in needs) > math.log(MOST_STATES):
+        raise NotEnumerable(f"The model has more than {MOST_STATES:.0e} states.")
+    return [need.radix for need in needs for _ in range(math.prod(need.shape))]
+
+
+def digits(states: Array, bases: Sequence[int]) -> Array:
+    """The noise of each numbered state, one a column."""
+    places = np.cumprod([1, *bases])[:-1, None]
+    return states // places % np.array(bases, int)[:, None]
+
+
+class Program:
+    """One draw, or one state, of a model: `program(gamma, tables, inputs, noise)`.
+
+    The user's functions run only here. Compiling maps the traced graph, not their Python.
+    """
+
+    def __init__(self, model: Model, inputs: Any, *, exact: bool, x64: bool) -> None:
+        self.x64 = x64
+        with tracing(x64):
+            run, _ = rehearse(model, inputs, exact)
+            # Blocks stratify the first rows best, so those go to the noise that matters most.
+            self.needs = sorted(
+                run.needs, key=lambda need: (need.path[-1][0] == "_", math.prod(need.shape) > 32)
+            )
+            self.bases = radices(self.needs) if exact else []
+            self.rows = sum(math.prod(need.shape) for need in self.needs)
+            self.policies = run.policies
+            self.tables = {slot: np.zeros(shape) for slot, (_, shape) in run.policies.items()}
+
+            def draw(gamma: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
+                run = Run(exact, split(self.needs, noise), tables)
+                result, faults = model(run, gamma, inputs), run.faults
+                return Output(result, run.chance, faults, any_fault(faults), _masks(faults))
+
+            noise = np.zeros(self.rows, int if exact else np.uint32)
+            closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
+                *unshared((np.float64(0), self.tables, inputs, noise))
+            )
+        self.closed = queries.with_own_constants(closed)
+        self.jaxpr = self.closed.jaxpr
+        self.single_precision = queries.has_single_precision(closed)
+        refuse_fixed_keys(self.jaxpr, self.jaxpr.invars[-1])
+
+    def __call__(self, gamma: Any, tables: Tables, inputs: Any, noise: Any) -> Output:
+        # The replacements have no derivatives, which `action_probs` needs.
+        flat = Graph(self.closed, {})(*jax.tree.leaves((gamma, tables, inputs, noise)))
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
+
+    def across(self, gammas: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
+        """Many runs, along the last axis of `gammas` and `noise`. See `lanes` for the results."""
+        shared = map(batch_last.with_lanes, jax.tree.leaves((tables, inputs)))
+        flat = Graph(self.closed, REPLACEMENTS).across(gammas, *shared, noise)
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
+
+    @cached_property
+    def digest(self) -> str:
+        return queries.digest(self.closed)
+
+    def compile(
+        self, purpose: str, kernel: Callable[..., Any], *examples: Any, options: Any = HEAVY
+    ) -> Compiled:
+        """Compile `kernel`, which must be determined by this program and its `purpose`.
+
+        Equal programs share one compilation, whichever margin they came from.
+        """
+        with _TRACING, jax.enable_x64(self.x64):
+            layout = jax.tree.structure((examples, self.shapes.result, [*self.shapes.faults]))
+            sizes = [np.shape(leaf) for leaf in jax.tree.leaves(examples)]
+            key = f"{purpose} {self.x64} {self.digest} {layout} {sizes}"
+            # The graph does not say what a callback does.
+            afresh = queries.has_primitive(self.jaxpr, "callback")
+            return compile_once(key, kernel, examples, options, afresh=afresh)
+
+    def explain(self, gamma: float, tables: Tables, inputs: Any, noise: Any) -> ModelError:
+        """The error for a draw that is known to be at fault."""
+        with jax.enable_x64(self.x64):
+            faults = jax.jit(self)(*unshared((np.float64(gamma), tables, inputs, noise))).faults
+        return first_fault(faults, gamma) or ModelError(
+            f"At gamma = {gamma:g} a draw is at the very edge of its bounds or its space. "
+            "Widen them a little."
+        )
+
+
+def any_fault(faults: Mapping[str, Fault]) -> Array:
+    found = jnp.zeros((), bool)
+    for fault in faults.values():
+        found |= fault.broken.any()
+    return found
+
+
+def _masks(faults: Mapping[str, Fault]) -> list[Array]:
+    """XLA is slow to search along several axes, so masks that have them are left whole."""
+    whole = {rule for rule, fault in faults.items() if sum(n > 1 for n in fault.broken.shape) > 1}
+    rest = any_fault({rule: fault for rule, fault in faults.items() if rule not in whole})
+    return [rest, *(faults[rule].broken for rule in sorted(whole))]
+
+
+def first_fault(faults: Mapping[str, Fault], gamma: Any) -> ModelError | None:
+    """The earliest broken rule, since later ones may be its consequences."""
+    for message, (broken, value) in sorted(faults.items()):
+        if np.any(broken):
+            quoted = f"{float(np.asarray(value)[np.asarray(broken)][0]):.7g}"
+            text = unnumbered(message).replace("{value}", f"{quoted} at gamma = {gamma:g}")
+            return ModelError(text)
+    return None
+
+
+class Cache:
+    """What has been built for one declaration. Copies share it; pickling empties it."""
+
+    def __init__(self) -> None:
+        self._built: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
+
+    def get(self, purpose: Any, inputs: Any, build: Callable[[], Built]) -> Built:
+        """The result of `build`, made once for each purpose and each shape and type of inputs."""
+        leaves, layout = jax.tree.flatten(inputs)
+        key = purpose, layout, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+        if key not in self._built:
+            with _TRACING:
+                if key not in self._built:
+                    self._built[key] = build()
+        return self._built[key]

@@ -1,0 +1,1 @@
+"""Evaluate a jaxpr for a batch of draws, with the batch on the last axis."""

@@ -1,0 +1,95 @@
+"""Apply one step of a graph to many draws, which stay on the last axis throughout.
+
+`jax.vmap` moves that axis to the front at the first broadcast. The innermost loops then run over
+three bidders instead of a thousand draws, and vector units stand idle.
+
+Here every value has a last axis for the lanes. Along any axis on which it is constant, that one
+included, its length may be 1, so that nothing is computed more often than it changes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probmech.engine.vectorize import lookups
+
+Bind = Callable[..., list[Any]]  # (*operands, **changed parameters)
+
+_ELEMENTWISE = {
+    *("abs", "add", "and", "ceil", "clamp", "convert_element_type", "cos", "div", "eq", "erf"),
+    *("erf_inv", "exp", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log"),
+    *("log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem"),
+    *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
+    *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
+    *("log2", "log10", "standard_gamma", "threefry2x32"),
+}
+_IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
+# These name the axes that they work on, and leave a further one alone.
+_ALONG_AXES = {
+    *("argmax", "argmin", "concatenate", "cummax", "cummin", "cumprod", "cumsum", "reduce_prod"),
+    *("reduce_sum", "rev", "sort", "split", "squeeze", "stack", "top_k", "unstack"),
+}
+
+
+def with_lanes(value: Any) -> Array:
+    """A value that all lanes share."""
+    return lax.expand_dims(value, [jnp.ndim(value)])
+
+
+def spread(value: Array, shape: Sequence[int]) -> Array:
+    return (
+        value
+        if value.shape == tuple(shape)
+        else lax.broadcast_in_dim(value, shape, range(len(shape)))
+    )
+
+
+def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[Array]:
+    params = equation.params
+    result: Any = equation.outvars[0].aval if equation.outvars else None
+    lanes = max((x.shape[-1] for x in operands), default=1)
+    avals = [var.aval for var in equation.invars]
+    if name == "broadcast_in_dim" and result.size:
+        kept = list(params["broadcast_dimensions"])
+        if kept == sorted(kept):
+            return [lax.expand_dims(operands[0], sorted(set(range(result.ndim)) - set(kept)))]
+    if name in _IDEMPOTENT:
+        return bind(*operands)
+    if name in _ELEMENTWISE or (name == "bitcast_convert_type" and result.shape == avals[0].shape):
+        ranked = [lax.expand_dims(x, range(result.ndim + 1 - x.ndim)) for x in operands]
+        shape = lax.broadcast_shapes(*(x.shape for x in ranked))
+        return bind(*(spread(x, shape) for x in ranked))
+
+    full = [spread(x, (*aval.shape, x.shape[-1])) for x, aval in zip(operands, avals, strict=True)]
+    if name in _ALONG_AXES:
+        return bind(*(spread(x, (*x.shape[:-1], lanes)) for x in full))
+    if name == "reshape" and params["dimensions"] is None:
+        return [full[0].reshape(*result.shape, lanes)]
+    if name == "transpose":
+        return [lax.transpose(operands[0], (*params["permutation"], result.ndim))]
+    if name == "slice":
+        strides = params["strides"] and (*params["strides"], 1)
+        ends = (*params["start_indices"], 0), (*params["limit_indices"], lanes)
+        return [lax.slice(full[0], *ends, strides)]
+    if name == "gather" and result.size:
+        options = {key: params[key] for key in ("mode", "fill_value")}
+        table, indices = full
+        return [
+            lookups.gather(
+                table, indices, params["dimension_numbers"], params["slice_sizes"], **options
+            )
+        ]
+    if name == "dynamic_slice" and result.size:
+        return [lookups.dynamic_slice(full[0], full[1:], params["slice_sizes"])]
+    if name == "pad" and operands[1].size == 1:
+        return [lax.pad(full[0], operands[1][0], (*params["padding_config"], (0, 0, 0)))]
+
+    axes = [None if x.shape[-1] == 1 else -1 for x in full]
+    plain = [x if axis else lax.squeeze(x, [-1]) for x, axis in zip(full, axes, strict=True)]
+    if lanes == 1:
+        return [*map(with_lanes, bind(*plain))]
+    return jax.vmap(bind, in_axes=axes, out_axes=-1)(*plain)

@@ -1,0 +1,84 @@
+"""Steps that XLA runs slowly across many draws, in forms that it runs quickly.
+
+Each takes a primitive's operands and parameters, and returns its results, or None to decline.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probmech.engine.random.gamma_sampler import standard_gamma
+from probmech.engine.vectorize import sort
+
+MOST_UNROLLED = 8
+MOST_WINDOWED = 32  # XLA cuts longer sums into windows by itself
+FEWEST_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
+
+
+def _entries(x: Array, axis: int) -> list[Array]:
+    return [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
+
+
+def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_: Any) -> Any:
+    if not 0 < math.prod(x.shape[axis] for axis in axes) <= MOST_UNROLLED:
+        return None
+    for axis in sorted(axes, reverse=True):
+        x = reduce(combine, _entries(x, axis))
+    return [x]
+
+
+def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
+    """A plain sum of counts runs along its own axis, and a window runs across the draws."""
+    window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    if x.dtype.kind in "iu" and x.size and MOST_UNROLLED < math.prod(window) <= MOST_WINDOWED:
+        zero = x.dtype.type(0)
+        return [lax.squeeze(lax.reduce_window(x, zero, lax.add, window, window, "VALID"), axes)]
+    return _reduce(lax.add, x, axes=axes)
+
+
+def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Any:
+    count = x.shape[axis]
+    if not reverse and 0 < count <= MOST_UNROLLED:
+        return [jnp.stack(list(accumulate(_entries(x, axis), combine)), axis)]
+    if x.size <= FEWEST_LOOPED * count:
+        return None
+
+    def step(state: Any, row: Array) -> Any:
+        total = jnp.where(state[0], combine(state[1], row), row)
+        return (True, total), total
+
+    rows = jnp.moveaxis(x, axis, 0)
+    return [jnp.moveaxis(lax.scan(step, (False, rows[0]), rows, reverse=reverse)[1], 0, axis)]
+
+
+def _first(extreme: Callable[..., Array], x: Array, *, axes: Any, index_dtype: Any) -> Any:
+    (axis,) = axes
+    if x.shape[axis] <= MOST_UNROLLED:
+        return None
+    found = (x == extreme(x, axis, keepdims=True)) | (x != x)
+    position = lax.broadcasted_iota(index_dtype, x.shape, axis)
+    return [jnp.where(found, position, x.shape[axis] - 1).min(axis)]
+
+
+REPLACEMENTS: dict[str, Callable[..., Any]] = {
+    "reduce_and": partial(_reduce, lax.bitwise_and),
+    "reduce_max": partial(_reduce, lax.max),
+    "reduce_min": partial(_reduce, lax.min),
+    "reduce_or": partial(_reduce, lax.bitwise_or),
+    "reduce_prod": partial(_reduce, lax.mul),
+    "reduce_sum": _sum,
+    "cummax": partial(_running, lax.max),
+    "cummin": partial(_running, lax.min),
+    "cumprod": partial(_running, lax.mul),
+    "cumsum": partial(_running, lax.add),
+    "argmax": partial(_first, jnp.max),
+    "argmin": partial(_first, jnp.min),
+    "sort": sort.sort,
+    "top_k": sort.top_k,
+    "standard_gamma": lambda *operands, **_: [standard_gamma(*operands)],
+}

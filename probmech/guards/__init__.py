@@ -1,0 +1,1 @@
+"""Refusals of models that would run without complaint and give a wrong number."""

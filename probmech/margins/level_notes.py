@@ -1,0 +1,78 @@
+"""Notes on a level that does not mean what it should: rational at 0, and less so above."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probmech.engine.jaxpr import queries
+from probmech.engine.random.noise import Noise
+from probmech.engine.tracing.compile_cache import LIGHT
+from probmech.engine.tracing.program import Cache, Program
+from probmech.engine.tracing.trace_state import Run
+from probmech.game.game import Game, truthful
+from probmech.game.keywords import Params
+from probmech.game.spaces import describe
+from probmech.play.desired_play import playing
+from probmech.play.steps import Agent, settled
+
+MOST_DRAWS, MOST_WORK = 256, 2**20
+CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
+UNMOVED = (
+    "The margin does not depend on γ, so R can only be 0 or 1. If that is not meant, check that "
+    "the agent's action uses gamma, and that the mechanism uses the actions."
+)
+
+
+def unmoved(jaxpr: Any, run: Run) -> tuple[str, ...]:
+    """A note if the level reaches no term of a rehearsal. Its last results are the faults."""
+    by_level = queries.reached(jaxpr, jaxpr.invars[:1])
+    terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(run.faults))]
+    moved = run.policies or any(queries.depends(var, by_level) for var in terms)
+    return () if moved else (UNMOVED,)
+
+
+def at_zero(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
+    """An example of an action at level 0 that is not the desired one, if a few draws show one."""
+    if game.strategy is truthful and game.actions is None and game.utility is None:
+        return ()  # such a game says nothing of what agents should do
+    values = params.copy()
+    play = cache.get(("play at 0", x64), values, lambda: _compile(game, agent, values, x64))
+    if play is None:
+        return ()
+    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(values))
+    gaps = abs(actions * 1.0 - desired).reshape(len(actions), -1).max(1)
+    if not gaps.max() > CLOSE * abs(desired * 1.0).max():
+        return ()
+    worst, own = gaps.argmax(), settled(game, params)
+    own_type = (own.types.label if own.types else describe)(types[worst])
+    label = own.actions.label if own.actions else describe
+    forgotten = "The game has no strategy=, so the desired action is the type itself. "
+    return (
+        f"The agent is not rational at γ = 0: type {own_type} plays {label(actions[worst])}, not "
+        f"the desired {label(desired[worst])}. {forgotten * (game.strategy is truthful)}"
+        "If that is not meant, pb.check_agent shows more.",
+    )
+
+
+def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray], x64: bool) -> Any:
+    """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
+    program = Program(playing(game, agent, "strategy"), params, exact=False, x64=x64)
+    shapes: Any = [getattr(x, "shape", None) for x in program.shapes.result]
+    mixed = any(need.path[0] == "strategy" for need in program.needs)
+    if mixed or None in shapes or shapes[1] != shapes[2]:
+        return None
+    draws = int(np.clip(MOST_WORK // (queries.work(program.jaxpr) + 1), 1, MOST_DRAWS))
+    words = Noise(program.rows, draws).words(np.random.SeedSequence(0))
+
+    def kernel(params: Any, words: Array) -> list[Array]:
+        found = program.across(jnp.zeros(1), {}, params, words).result
+        full = (
+            jnp.broadcast_to(x, (*shape, draws)) for x, shape in zip(found, shapes, strict=True)
+        )
+        return [jnp.moveaxis(x, -1, 0) for x in full]
+
+    compiled = program.compile("play at 0", kernel, params, words, options=LIGHT)
+    return lambda params: compiled(params, words)

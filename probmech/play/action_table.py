@@ -1,0 +1,107 @@
+"""The exact probability of each action for each type, by enumerating one agent's own noise."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probmech.engine.execution.enumeration import at_every_state
+from probmech.engine.tracing.compile_cache import LIGHT
+from probmech.engine.tracing.program import Cache, Program, Tables, first_fault
+from probmech.engine.tracing.trace_state import Run, unnumbered
+from probmech.game.game import Game
+from probmech.game.keywords import Params
+from probmech.game.policy import Population
+from probmech.game.spaces import Finite
+from probmech.play import steps
+from probmech.protocol import Floats, ModelError, NotEnumerable
+
+MOST_CELLS = 2**26  # states times types times actions
+MOST_TABULATED = 128  # values of a space
+
+
+class ChoiceTable:
+    """P(action | type) as a differentiable function of the level and the parameters."""
+
+    def __init__(self, game: Game, agent: Any, params: Any, x64: bool) -> None:
+        if game.types is None or game.actions is None or isinstance(agent, Population):
+            raise ModelError(
+                "Action probabilities need an agent (not a Population) and a game that declares "
+                "its types and actions."
+            )
+        self._game = game
+
+        def model(run: Run, gamma: Array, inputs: Any) -> Array:
+            own: Any = game.at(Params(inputs["params"]))
+            own_type = jnp.asarray(own.types.values)[inputs["type"]]
+            action = steps.decide(run, own, "agent", agent, own_type, inputs["index"], gamma)
+            return own.actions.index(action)
+
+        try:
+            example = {"params": params, "type": np.int32(0), "index": np.int32(0)}
+            self.program = Program(model, example, exact=True, x64=x64)
+            self.states = math.prod(self.program.bases)
+            if self.states * game.types.size * game.actions.size > MOST_CELLS:
+                raise NotEnumerable("The table is too large.")
+        except NotEnumerable as reason:
+            raise NotEnumerable(
+                f"{reason} Action probabilities need an agent whose every site has few values, "
+                "such as a Bernoulli or a Categorical."
+            ) from None
+        self._compiled: Any = None
+
+    def __call__(self, gamma: Array, tables: Tables, params: Any, index: Any) -> tuple[Array, Any]:
+        """The table, and the faults met on the way."""
+        game: Any = self._game
+
+        def for_type(row: Array) -> Any:
+            inputs = {"params": params, "type": row, "index": jnp.int32(index)}
+            output = at_every_state(self.program, gamma, tables, inputs)
+            return output.chance @ jax.nn.one_hot(output.result, game.actions.size), output.faults
+
+        return jax.vmap(for_type)(jnp.arange(game.types.size, dtype=jnp.int32))
+
+    def at(self, gamma: float, tables: Tables, params: Params, index: int = 0) -> Floats:
+        """The table at concrete values, checked."""
+        arguments = np.float64(gamma), tables, params.copy(), np.int32(index)
+        self._compiled = self._compiled or self.program.compile(
+            "choices", self.__call__, *arguments, options=LIGHT
+        )
+        table, faults = self._compiled(*arguments)
+        if error := first_fault(faults, gamma):
+            raise error
+        return table
+
+
+def choice_table(game: Game, agent: Any, cache: Cache) -> ChoiceTable:
+    params = game.params.copy()
+    return cache.get(("choices", agent), params, lambda: ChoiceTable(game, agent, params, True))
+
+
+def act(run: Run, game: Game, agent: steps.Agent, types: Any, gamma: Array) -> Any:
+    """As `play.act`. Under enumeration, count an agent's actions if its noise has more states."""
+    table = _worth_tabulating(game, agent) if run.exact else None
+    if table is None:
+        return steps.act(run, game, agent, types, gamma)
+    spaces: Any = game
+    everyone, rows = jnp.arange(len(types)), jax.vmap(spaces.types.index)(types)
+    probs, faults = jax.vmap(lambda index: table(gamma, {}, game.params.copy(), index))(everyone)
+    for message, fault in sorted(faults.items()):
+        broken, value = (x.reshape(*probs.shape[:2], -1) for x in fault)
+        quoted = jnp.where(broken, value, -jnp.inf).max(-1)[everyone, rows]
+        run.require(~broken.any(-1)[everyone, rows], unnumbered(message), quoted)
+    columns = run.noise(("agent",), everyone.shape, spaces.actions.size)
+    run.chance = run.chance * probs[everyone, rows, columns].prod()
+    return jnp.asarray(spaces.actions.values)[columns]
+
+
+def _worth_tabulating(game: Game, agent: steps.Agent) -> ChoiceTable | None:
+    spaces: Any = game.types, game.actions
+    listed = all(isinstance(space, Finite) and space.size <= MOST_TABULATED for space in spaces)
+    if not listed or isinstance(agent, Population):
+        return None
+    table = ChoiceTable(game, agent, game.params.copy(), x64=True)
+    return table if table.states > spaces[1].size and not table.program.tables else None

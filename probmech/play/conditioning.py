@@ -1,0 +1,187 @@
+"""Conditioning the world on the focal agent's type.
+
+Setting the type is not enough: that would leave a hidden state at its prior.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probmech.core.numerics import ROUNDING
+from probmech.engine.jaxpr import queries
+from probmech.engine.random import distributions
+from probmech.engine.tracing.program import rehearse, tracing
+from probmech.engine.tracing.trace_state import Run
+from probmech.game.game import Game, independent
+from probmech.game.keywords import Params, keywords
+from probmech.game.spaces import Finite
+from probmech.play.independence import refuse_dependence
+from probmech.play.steps import Scene, draw_world, replace_one
+from probmech.protocol import ModelError
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """How a world's types depend on its sites."""
+
+    agents: int
+    site: str | None  # the site that the world returns, if agents' entries are drawn apart
+    discrete: bool  # whether that site is
+    parents: frozenset[str]  # the other sites that the types depend on
+    shared_parent: bool  # whether one of those has no axis for the agents
+    entangled: frozenset[str]  # the parents, and other sites that depend on them
+    has_children: bool  # whether other sites depend on `site`
+
+
+def count_agents(game: Game) -> int:
+    def zeros(run: Run, _: Array, params: Any) -> Array:
+        return jnp.zeros(draw_world(run, game.at(Params(params))).agents)
+
+    with tracing(False):
+        return rehearse(zeros, game.params.copy(), exact=False)[1].out_avals[0].size
+
+
+def dissect(game: Game) -> Anatomy:
+    """Find out, from the traced graph, which sites the types depend on."""
+    scenes: list[Scene] = []
+
+    def world(run: Run, params: Any) -> Any:
+        scenes.append(draw_world(run, game.at(Params(params))))
+        return scenes[-1].types, dict(scenes[-1].sites)
+
+    params = game.params.copy()
+    with tracing(False):
+        run, _ = rehearse(lambda run, _, params: world(run, params), params, exact=False)
+        feed = {need: jax.ShapeDtypeStruct(need.shape, jnp.uint32) for need in sorted(run.needs)}
+        jaxpr = jax.make_jaxpr(lambda feed, own: world(Run(False, feed), own))(feed, params).jaxpr
+    scene, site = scenes[0], scenes[0].returned
+    if site and len(scene.laws[site].event_shape) >= scene.types.ndim:
+        site = None  # one joint draw, such as a multivariate normal
+    type_var, *site_vars = jaxpr.outvars
+    value_of = dict(zip(sorted(scene.sites), site_vars, strict=True))
+    # Each site has noise of its own, so following the noise follows the site.
+    fed = {
+        need: queries.reached(jaxpr, [var]) for need, var in zip(feed, jaxpr.invars, strict=False)
+    }
+    fed = {
+        need: to
+        for need, to in fed.items()
+        if need.path[1] != site and queries.depends(type_var, to)
+    }
+    parents, from_parents = {need.path[1] for need in fed}, set().union(*fed.values())
+    after = queries.reached(jaxpr, [value_of.pop(site)]) if site else set()
+    return Anatomy(
+        agents=scene.agents,
+        site=site,
+        discrete=bool(site and scene.laws[site].support.is_discrete),
+        parents=frozenset(parents),
+        shared_parent=any(scene.agents not in jnp.shape(scene.sites.get(p, 0)) for p in parents),
+        entangled=frozenset(n for n, var in value_of.items() if queries.depends(var, from_parents)),
+        has_children=any(queries.depends(var, after) for var in value_of.values()),
+    )
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """One way to condition, chosen for a game by `choose`.
+
+    - "pin": set the type; weight by its probability, given the sites drawn before it.
+    - "match": keep the draws in which the type came up anyway.
+    - "replace": set the type, on the user's word that it is independent of the rest.
+    - "given": draw from the user's conditional world.
+    """
+
+    way: Literal["pin", "match", "replace", "given"]
+    anatomy: Anatomy
+
+    @property
+    def weighted(self) -> bool:
+        return self.way == "match" or (self.way == "pin" and bool(self.anatomy.parents))
+
+    def apply(
+        self, run: Run, game: Game, scene: Scene | None, index: Any, own_type: Array
+    ) -> tuple[Scene, Any]:
+        """The world given that agent `index` has `own_type`, and the weight of this draw."""
+        if scene is None:
+            scene = draw_world(run, game, index, own_type)
+            message = "`given` must return the given type at the given index, but gave {value}."
+            run.require(same(scene.types[index], own_type), message, scene.types[index].max())
+            return scene, 1.0
+        if self.way == "match" or (self.way == "pin" and run.exact):
+            return scene, same(scene.types[index], own_type).astype(float)
+        weight = self.likelihood(game, scene, index, own_type) if self.weighted else 1.0
+        types = replace_one(scene.types, index, _like(own_type, scene.types, game))
+        site = self.anatomy.site
+        if site and self.anatomy.has_children:
+            # A type that cannot follow from this draw may give its children illegal parameters.
+            redraw = partial(draw_world, run, game, fixed={site: types})
+            return run.branch(("world",), redraw, weight > 0), weight
+        sites = {**scene.sites, site: types} if site else scene.sites
+        return scene._replace(types=types, sites=sites), weight
+
+    def likelihood(self, game: Game, scene: Scene, index: Any, own_type: Array) -> Array:
+        """How likely the type is in this draw. For a continuous type, whether it is possible."""
+        if self.anatomy.site is None:
+            return same(scene.types[index], own_type).astype(float)
+        law = scene.laws[self.anatomy.site]
+        everyone = jnp.broadcast_to(_like(own_type, scene.types, game), scene.types.shape)
+        if self.anatomy.discrete:
+            return distributions.probability(law, everyone)[index].prod()
+        nudge = ROUNDING * (1 + abs(everyone))  # a grid's end may round to just outside
+        near = [distributions.supports(law, everyone + step) for step in (-nudge, 0, nudge)]
+        return jnp.array(near).any(0)[index].all().astype(float)
+
+
+def choose(game: Game) -> Conditioning:
+    anatomy = dissect(game)
+    if game.given is not None and game.given is not independent:
+        return Conditioning("given", anatomy)
+    if anatomy.site and (anatomy.discrete or not anatomy.parents):
+        return Conditioning("pin", anatomy)
+    if game.given is independent:
+        if anatomy.site and anatomy.shared_parent and anatomy.agents > 1:
+            raise ModelError(
+                f"given=pb.independent, but all types depend on {sorted(anatomy.parents)}, so one "
+                "type is news about the rest. Pass given=, a function (index, own_type) that "
+                "draws the world conditional on that type."
+            )
+        read = {
+            name for reader in (game.mechanism, game.utility) if reader for name in keywords(reader)
+        }
+        if stale := sorted(read & anatomy.entangled):
+            raise ModelError(
+                f"given=pb.independent replaces one type and nothing else, but the game also reads "
+                f"the site {stale[0]!r}, which is tied to the types. Compute it from the types, or "
+                "pass given=, a function (index, own_type) that draws the conditional world."
+            )
+        refuse_dependence(game)
+        return Conditioning("replace", anatomy)
+    if isinstance(game.types, Finite):
+        return Conditioning("match", anatomy)
+    raise ModelError(
+        "The types are continuous and are not an independent site that the world returns, so they "
+        "cannot be conditioned on automatically. Pass given=pb.independent if one agent's type "
+        "says nothing about the rest, or else given=, a function (index, own_type) that draws the "
+        "world conditional on that type."
+    )
+
+
+def same(first: Any, second: Any) -> Array:
+    """Whether two types or actions are equal, up to rounding."""
+    if not jnp.issubdtype(jnp.result_type(first, second), jnp.floating):
+        return jnp.array_equal(first, second)
+    whole = any(jnp.result_type(x).kind == "i" for x in (first, second))
+    first, second = first * 1.0, second * 1.0
+    slack = ROUNDING * jnp.maximum(abs(first), abs(second))
+    return jnp.all(abs(first - second) <= (jnp.minimum(slack, 0.25) if whole else slack))
+
+
+def _like(own_type: Array, types: Array, game: Game) -> Array:
+    """Keep the world's integer type, which users index with, when Finite lists 0.0 and 1.0."""
+    if isinstance(game.types, Finite) and types.dtype.kind == "i" and own_type.dtype.kind == "f":
+        return own_type if (game.types.values % 1).any() else own_type.astype(types.dtype)
+    return own_type

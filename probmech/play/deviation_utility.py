@@ -1,0 +1,150 @@
+"""The utility of a focal agent, who plays the desired action or deviates, against noisy others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probmech.engine.tracing.program import Cache
+from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Run, Term
+from probmech.game import bounds
+from probmech.game.game import Game
+from probmech.game.keywords import Params
+from probmech.game.policy import Population
+from probmech.play import steps
+from probmech.play.action_table import act
+from probmech.play.conditioning import Conditioning
+from probmech.play.constraint_filter import largest_weights
+from probmech.play.steps import Agent, Scene
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gains:
+    """Two terms over (focal agent, type, deviation): desired utility, and minus deviating utility.
+
+    The world and the others are drawn once; only the focal action changes, on the same noise.
+    """
+
+    game: Game
+    agent: Agent
+    focal: Sequence[int]
+    conditioning: Conditioning | None  # None averages over the focal agent's type
+    types: np.ndarray | None = None  # by default, those that the game lists
+    # Either actions to deviate to (by default all listed), or labelled maps from type to action.
+    actions: np.ndarray | None = None
+    rules: Mapping[str, Callable[..., Any]] | None = None
+    paired: bool = False  # whether `actions` has a row of deviations for each type
+    cache: Cache = field(default_factory=Cache)
+
+    @property
+    def functions(self) -> list[Any]:
+        return [*steps.functions_of(self.game, self.agent), *(self.rules or {}).values()]
+
+    @property
+    def roles(self) -> list[str]:
+        return [f"deviation {label!r}" for label in self.rules or [""]]
+
+    def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
+        game = steps.settled(self.game, params)
+        low, high = bounds.resolve("utility_bounds", game.utility_bounds, params)
+        inputs = {
+            "params": params.copy(),
+            "bounds": (low.min(), high.max()),  # each agent may have bounds of its own
+            "focal": np.array(self.focal),
+        }
+        if self.rules is None:
+            inputs["actions"] = game.actions.values if self.actions is None else self.actions
+        if self.conditioning is None:
+            return inputs | {"types": np.zeros(1), "ceiling": np.ones((len(self.focal), 1))}
+        inputs["types"] = game.types.values if self.types is None else self.types
+        if exact and self.conditioning.way in ("pin", "match"):
+            return inputs | {"ceiling": np.ones((len(self.focal), len(inputs["types"])))}
+        return inputs | {
+            "ceiling": largest_weights(self.game, self.conditioning, inputs, self.cache)
+        }
+
+    def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]:
+        game = self.game.at(params)
+        way = self.conditioning.way if self.conditioning else "match"
+        scene = None if way == "given" else steps.draw_world(run, game)
+        # The others' actions serve every type, unless they can see the focal one.
+        shared = None
+        if scene and (way == "match" or not isinstance(self.agent, Population)):
+            shared = self.others(run, game, scene, gamma, inputs)
+        return self.against(run, game, scene, shared, gamma, inputs)
+
+    def against(
+        self, run: Run, game: Game, scene: Scene | None, shared: Any, gamma: Array, inputs: Any
+    ) -> list[Term]:
+        """The terms, given the world and the others' actions where all types share those."""
+
+        def for_type(index: Any, own_type: Array, ceiling: Array, actions: Any) -> list[Term]:
+            seen = self._condition(run, game, scene, index, own_type, ceiling)
+            others = self.others(run, game, seen, gamma, inputs) if shared is None else shared
+            return self._terms(run, game, seen, index, others, actions, inputs)
+
+        def for_agent(index: Any, ceilings: Array) -> list[Term]:
+            cases, actions = (inputs["types"], ceilings), inputs.get("actions")
+            if self.paired:
+                return run.alternatives(TYPES, partial(for_type, index), *cases, actions)
+            return run.alternatives(TYPES, partial(for_type, index, actions=actions), *cases)
+
+        if len(self.focal) == 1:  # a constant index lets XLA skip the others' utilities
+            return run.alone(for_agent, int(self.focal[0]), inputs["ceiling"][0])
+        return run.alternatives(AGENTS, for_agent, inputs["focal"], inputs["ceiling"])
+
+    def others(self, run: Run, game: Game, scene: Scene, gamma: Array, inputs: Any) -> Any:
+        return act(run, game, self.agent, scene.types, gamma)
+
+    def _condition(
+        self, run: Run, game: Game, scene: Any, index: Any, own_type: Array, ceiling: Array
+    ) -> Scene:
+        if self.conditioning is None:
+            return scene
+        run.chance = (ceiling > 0) * 1.0  # nothing can be at fault for an impossible type
+        scene, weight = self.conditioning.apply(run, game, scene, index, own_type)
+        if self.conditioning.weighted:
+            weight = jnp.minimum(weight / jnp.where(ceiling > 0, ceiling, 1), 1)
+        run.chance = run.chance * weight
+        return scene
+
+    def choices(
+        self, run: Run, game: Game, index: Any, own_type: Array, actions: Any
+    ) -> tuple[Any, Any]:
+        """The desired action, and the deviations along a leading axis."""
+        desired = steps.decide(run, game, "strategy", game.strategy, own_type, index)
+        if self.rules is None:
+            return desired, actions
+        mapped = [
+            steps.decide(run, game, role, rule, own_type, index)
+            for role, rule in zip(self.roles, self.rules.values(), strict=True)
+        ]
+        return desired, jax.tree.map(lambda *leaves: jnp.stack(leaves), *mapped)
+
+    def _terms(
+        self, run: Run, game: Game, scene: Scene, index: Any, others: Any, actions: Any, inputs: Any
+    ) -> list[Term]:
+        own_type = jax.tree.map(lambda leaf: leaf[index], scene.types)
+        steps.show_world(run, scene)
+        desired, deviations = self.choices(run, game, index, own_type, actions)
+
+        def utility(action: Any) -> Term:
+            outcome = steps.outcome_of(run, game, scene, steps.replace_one(others, index, action))
+            value = steps.score(run, game, "utility", game.utility, scene, outcome)[index]
+            steps.check_bounds(run, value, inputs["bounds"], "utility", "utility_bounds")
+            return Term(self.felt(value, inputs))
+
+        staying = run.alone(utility, desired)
+        leaving = run.alternatives(DEVIATIONS, utility, deviations)
+        return [
+            Term(staying.value[None], staying.weight[None]),
+            Term(-leaving.value, leaving.weight),
+        ]
+
+    def felt(self, utility: Array, inputs: Any) -> Array:
+        return utility

@@ -1,0 +1,1 @@
+"""The solvers that the paper compares its own with."""

@@ -1,0 +1,1 @@
+"""The default solver: anytime-valid sequential tests by betting (e-values)."""

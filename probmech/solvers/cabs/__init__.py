@@ -1,0 +1,1 @@
+"""The paper's continuum-armed bandit solver."""

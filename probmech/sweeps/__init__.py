@@ -1,0 +1,1 @@
+"""Questions that solve many settings of one model."""

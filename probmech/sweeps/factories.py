@@ -1,0 +1,56 @@
+"""Margins as a function of named values, whether the user gave margins or a function."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from probmech.core import validation as check
+from probmech.protocol import Margin
+
+Factory = Callable[..., Any]
+
+
+def is_factory(build: Any) -> bool:
+    return callable(build) and not isinstance(build, Margin)
+
+
+def factory_of(build: Any, names: Iterable[str]) -> Factory:
+    """A function from these names to margins. Names that it cannot take are refused here."""
+    if is_factory(build):
+        _check_arguments(build, names)
+        return build
+    margins = check.margins(build)
+    known = list(parameters_of(margins))
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"No margin has a parameter {unknown[0]!r}. Known parameters: {known}. To vary "
+            + "epsilon, use pb.epsilon_curve. To vary " * (unknown[0] == "epsilon")
+            + "anything else, pass a function that builds the margins."
+        )
+    return partial(with_params, margins)
+
+
+def parameters_of(margins: Sequence[Margin]) -> dict[str, Any]:
+    return {name: value for margin in margins for name, value in margin.params.items()}
+
+
+def share_of(margin: Margin, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that are its parameters."""
+    return {name: value for name, value in values.items() if name in margin.params}
+
+
+def with_params(margins: Sequence[Margin], /, **values: Any) -> list[Margin]:
+    return [margin.with_params(**share_of(margin, values)) for margin in margins]
+
+
+def _check_arguments(factory: Factory, names: Iterable[str]) -> None:
+    signature, given = inspect.signature(factory), dict.fromkeys(names)
+    try:
+        signature.bind_partial(**given)  # first, so that a misspelt name is the one reported
+        signature.bind(**given)
+    except TypeError as error:
+        raise ValueError(
+            f"The function that builds the margins takes {list(signature.parameters)}, and cannot "
+            f"be called with {list(given)}: {error}."
+        ) from None

@@ -1,0 +1,177 @@
+"""Solving many settings of one model: the engine of sweeps, comparisons and sensitivities."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from probmech.core import tracebacks
+from probmech.core import validation as check
+from probmech.core.provenance import record, stamp
+from probmech.core.text import plural, setting
+from probmech.solvers.robustness import check_options, robustness
+from probmech.sweeps import executors
+from probmech.sweeps.checkpoints import Store
+from probmech.sweeps.factories import Factory
+from probmech.sweeps.grid import Point, digest
+
+_UNSOLVED = {"lower": np.nan, "upper": np.nan, "status": "", "stopped": "", "draws": 0, "error": ""}
+_MISSING = {str: "", int: 0, float: np.nan}
+
+
+class _Task(NamedTuple):
+    values: dict[str, Any]
+    options: dict[str, Any]
+    stored: dict[str, Any] | None  # earlier answers by model; None if nothing is being stored
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    scalars: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
+    model: str | None = None  # set if this is a new answer, to be stored
+
+    @property
+    def interrupted(self) -> bool:
+        return self.scalars.get("stopped") == "interrupted"
+
+
+_NOT_RUN = _Outcome({"status": "not_run", "stopped": "interrupted"})
+
+
+def solve_points(
+    factory: Factory,
+    points: Sequence[Point],
+    kind: str,
+    *,
+    simultaneous: bool,
+    executor: Any,
+    store: Any,
+    seed: int,
+    progress: bool | None,
+    options: Mapping[str, Any],
+) -> xr.Dataset:
+    """Every scalar of `robustness` at each point, over the dimension "point"."""
+    asked, seed = asdict(check_options(**options)), check.count("seed", seed, least=0)
+    executor = executors.checked(executor)
+    shelf = None if store is None else Store(store)
+
+    shared = asked | {"delta": asked["delta"] / (len(points) if simultaneous else 1)}
+    settings = [shared | {"seed": point.seed(seed)} for point in points]
+    # A stamp holds the library versions too, so an upgrade never answers from the store.
+    questions = [digest(record(stamp(xr.Dataset(), "", options=each))) for each in settings]
+    tasks = (
+        _Task(point.values, each, shelf.answers(question) if shelf else None)
+        for point, each, question in zip(points, settings, questions, strict=True)
+    )
+
+    outcomes = [_NOT_RUN] * len(points)
+    stream = _outcomes(partial(_solve, factory), tasks, executor)
+    with check.progress_bar(progress, total=len(points), unit="point") as bar:
+        try:
+            with closing(stream):
+                for position, outcome in stream:
+                    outcomes[position] = outcome
+                    if outcome.interrupted:
+                        break
+                    if shelf and outcome.model:
+                        answer = {"scalars": outcome.scalars, "notes": outcome.notes}
+                        shelf.keep(questions[position], outcome.model, answer)
+                    bar.update()
+        except KeyboardInterrupt:
+            pass  # the finished points are the result, and `_warn` says so
+
+    _warn(points, outcomes)
+    result = _tabulate(outcomes).assign(seed=("point", [each["seed"] for each in settings]))
+    return stamp(
+        result,
+        kind,
+        seed=seed,
+        options=asked | {"simultaneous": simultaneous},
+        notes=_notes(outcomes),
+    )
+
+
+def _outcomes(
+    solve: Callable[[_Task], _Outcome], tasks: Iterable[_Task], executor: Any
+) -> Generator[tuple[int, _Outcome]]:
+    if executor is None:
+        yield from enumerate(map(solve, tasks))
+        return
+    with closing(executors.completed(executor, solve, tasks)) as stream:
+        for position, future in stream:
+            try:
+                outcome = future.result()
+            except (Exception, CancelledError) as error:  # a lost worker, or a failed transfer
+                outcome = _failed(error)
+            yield position, outcome
+
+
+def _solve(factory: Factory, task: _Task) -> _Outcome:
+    """Runs in the worker, which also builds the margins: only they can name the model."""
+    try:
+        margins, model = check.margins(factory(**task.values)), None
+        if task.stored is not None:
+            model = digest([margin.fingerprint() for margin in margins])
+            if model in task.stored:
+                return _Outcome(**task.stored[model])
+        result = robustness(*margins, progress=False, **task.options)
+    except Exception as error:
+        return _failed(error)
+    scalars = {str(name): v.item() for name, v in result.data_vars.items() if v.ndim == 0}
+    return _Outcome(scalars, record(result)["notes"], model)
+
+
+def _failed(error: BaseException) -> _Outcome:
+    return _Outcome({"status": "error", "error": tracebacks.describe(error)})
+
+
+def _tabulate(outcomes: Sequence[_Outcome]) -> xr.Dataset:
+    missing = dict(_UNSOLVED)
+    for outcome in outcomes:
+        missing = {name: _MISSING[type(v)] for name, v in outcome.scalars.items()} | missing
+    return xr.Dataset(
+        {
+            name: ("point", [outcome.scalars.get(name, blank) for outcome in outcomes])
+            for name, blank in missing.items()
+        }
+    )
+
+
+def _notes(outcomes: Sequence[_Outcome]) -> list[str]:
+    solved = sum("lower" in outcome.scalars for outcome in outcomes)
+    counts = Counter(note for outcome in outcomes for note in dict.fromkeys(outcome.notes))
+    return [
+        note if times == solved else f"At {times:,} of the {solved:,} points solved: {note}"
+        for note, times in counts.most_common()
+    ]
+
+
+def _warn(points: Sequence[Point], outcomes: Sequence[_Outcome]) -> None:
+    total = plural(len(points), "point")
+    failed = [(p, o) for p, o in zip(points, outcomes, strict=True) if "error" in o.scalars]
+    if failed:
+        point, outcome = failed[0]
+        warnings.warn(
+            f"{len(failed)} of {total} raised an error and have no bracket. The first, at "
+            f"{setting(point.coordinates)}: {outcome.scalars['error']}",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    if unfinished := sum(outcome.interrupted for outcome in outcomes):
+        warnings.warn(
+            f"Interrupted with {unfinished} of {total} unfinished.", RuntimeWarning, stacklevel=4
+        )
+
+
+def certified(result: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Bounds on R that can be built on: [0, 1] where a point failed, and 0 after a conflict."""
+    lower = result["lower"].where(result["stopped"] != "conflict").fillna(0)
+    return lower, result["upper"].fillna(1)

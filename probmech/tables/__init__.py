@@ -1,0 +1,1 @@
+"""A game's payoffs, apart from any agent or level."""

@@ -1,0 +1,203 @@
+"""R under each draw of a posterior, against closed forms."""
+
+import arviz_stats
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import xarray as xr
+from numpyro.infer import MCMC, NUTS
+
+import probmech as pb
+from tests.inference.raters import bad_mouther, exact_robustness, raters
+
+DIMS = ("chain", "draw")
+PRIZES = np.array([[0.2, -0.5, 0.4, 0.4], [1.5, 0.7, 0.1, 0.9]])
+LEVELS = np.array([[0.1, 0.0, 0.5, 0.3], [0.9, 0.8, 0.05, 0.95]])
+DATASET = xr.Dataset({"prize": (DIMS, PRIZES), "level": (DIMS, LEVELS)})
+LINE = pb.model_margin(lambda gamma, *, prize: prize - gamma, bounds=(-3, 3), params={"prize": 1})
+
+
+def said(result):
+    return " ".join(pb.summary(result).split())
+
+
+def noisy(rng, gamma, size):
+    return rng.uniform(-0.1, 0.1, size) + 0.6 - gamma
+
+
+def test_output_agreement_matches_its_closed_form_on_every_draw(tmp_path):
+    prior, accuracy, gamma = np.random.default_rng(0).uniform(size=(3, 4, 100))
+    draws = {"prior": prior, "accuracy": 0.6 + 0.4 * accuracy, "gamma": gamma / 2}
+    margin = pb.incentive_margin(raters(), bad_mouther)
+    result = pb.posterior_robustness(margin, draws, gamma="gamma")
+    truth = exact_robustness(prior, draws["accuracy"])
+    assert ((result["lower"] <= truth) & (truth <= result["upper"])).all()
+    np.testing.assert_allclose(result["robustness"], truth, atol=1e-8)
+    np.testing.assert_array_equal(result["safe"], gamma / 2 < truth)
+    np.testing.assert_array_equal(result["at_zero"], truth == 0)
+    assert result["safe"].dtype == np.int8
+    assert all(array.sizes == {"chain": 4, "draw": 100} for array in result.values())
+    table = arviz_stats.summary(result, kind="stats", round_to="none")
+    assert table.loc["robustness", "mean"] == pytest.approx(truth.mean())
+    pb.save(result, tmp_path / "result.nc")
+    assert pb.load(tmp_path / "result.nc").identical(result)
+
+
+@pytest.mark.parametrize(
+    "posterior",
+    [
+        DATASET,
+        DATASET.transpose(),
+        xr.DataTree.from_dict({"posterior": DATASET, "prior": DATASET + 1}),
+        DATASET.to_dataframe().reset_index(),
+        {"prize": PRIZES.tolist(), "level": jax.numpy.asarray(LEVELS)},
+    ],
+)
+def test_chains_stay_chains_and_levels_stay_paired(posterior):
+    result = pb.posterior_robustness(LINE, posterior, gamma="level")
+    np.testing.assert_allclose(result["robustness"], PRIZES.clip(0, 1), atol=1e-8)
+    assert result["safe"].values.tolist() == [[1, 0, 0, 1], [1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "posterior",
+    [
+        {"prize": PRIZES.ravel()},
+        pd.DataFrame({"prize": PRIZES.ravel()}),
+        DATASET.stack(sample=DIMS),
+    ],
+)
+def test_unchained_draws_are_one_chain(posterior):
+    result = pb.posterior_robustness(LINE, posterior)
+    np.testing.assert_allclose(result["robustness"], PRIZES.clip(0, 1).reshape(1, 8), atol=1e-8)
+    assert "safe" not in result
+
+
+def test_numpyro_and_arviz_objects():
+    import arviz as az
+
+    kernel = NUTS(lambda: numpyro.sample("prize", dist.Uniform()))
+    mcmc = MCMC(kernel, num_warmup=10, num_samples=10, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    for posterior in mcmc, az.from_numpyro(mcmc):
+        found = pb.posterior_robustness(LINE, posterior)["robustness"]
+        np.testing.assert_allclose(found, mcmc.get_samples(True)["prize"], atol=1e-8)
+
+
+def test_array_parameters_and_several_margins():
+    def model(gamma, *, caps):
+        return caps - gamma
+
+    capped = pb.model_margin(model, bounds=(-3, 3), params={"caps": [1.0, 1.0]})
+    caps = np.random.default_rng(1).random((2, 4, 2))
+    draws, names = {"c": caps, "prize": PRIZES}, {"caps": "c", "prize": "prize"}
+    result = pb.posterior_robustness([LINE, capped], draws, var_names=names)
+    truth = np.minimum(PRIZES, caps.min(-1)).clip(0, 1)
+    np.testing.assert_allclose(result["robustness"], truth, atol=1e-8)
+    np.testing.assert_array_equal(result["caps[1]"], caps[..., 1])
+
+
+@pytest.mark.parametrize(("wanted", "shape"), [(4, (2, 2)), (3, (1, 3)), (99, (2, 4))])
+def test_thinning_keeps_the_pairs(wanted, shape):
+    result = pb.posterior_robustness(LINE, DATASET, gamma="level", num_samples=wanted)
+    assert result["safe"].shape == shape
+    pairs = set(zip(result["prize"].values.flat, result["gamma"].values.flat, strict=True))
+    assert pairs <= set(zip(PRIZES.flat, LEVELS.flat, strict=True))
+
+
+def test_a_level_inside_a_sampled_bracket_is_undecided():
+    margins = [LINE, pb.simulator_margin(noisy, bounds=(-1, 1))]
+    draws = {"prize": [0.9, 0.8, 0.2, 0.9], "level": [0.6 - 1e-9, 0.1, 0.1, 0.9]}
+    result = pb.posterior_robustness(margins, draws, gamma="level", delta=1e-3, width=0.05)
+    truth = np.minimum(draws["prize"], 0.6)
+    assert ((result["lower"] <= truth) & (truth <= result["upper"])).all()
+    assert result["safe"].values.tolist() == [[0, 1, 1, 0]]
+    assert result["undecided"].values.tolist() == [[1, 0, 0, 0]]
+    assert "Pr(γ < R) = 0.500" in said(result)
+    assert "In 25.0% of them γ is inside" in said(result)
+
+
+def test_an_interrupted_run_says_what_it_left():
+    calls = []
+
+    def impatient(rng, gamma, size):
+        calls.append(gamma)
+        if len(calls) > limit:
+            raise KeyboardInterrupt
+        return noisy(rng, gamma, size)
+
+    limit = np.inf
+    margins = [LINE, pb.simulator_margin(impatient, bounds=(-1, 1))]
+    draws = {"prize": np.linspace(0.7, 0.9, 6)}
+    pb.posterior_robustness(margins, draws, width=0.1)
+    limit = len(calls) * 3 // 2
+    result = pb.posterior_robustness(margins, draws, width=0.1)
+    assert len(calls) == limit + 1
+    assert 0 < result["robustness"].isnull().sum() < 6
+    assert ((result["lower"] <= 0.6) & (result["upper"] >= 0.6)).all()
+    assert "not solved" in said(result)
+
+
+def test_a_lower_end_that_the_evidence_contradicts_is_dropped(monkeypatch):
+    def conflicted(*args, **options):
+        return pb.robustness(*args, **options).assign(stopped="conflict")
+
+    monkeypatch.setattr("probmech.sweeps.posterior_robustness.robustness", conflicted)
+    margins = [LINE, pb.simulator_margin(noisy, bounds=(-1, 1))]
+    result = pb.posterior_robustness(margins, {"prize": [0.9], "g": [0.1]}, gamma="g", width=0.1)
+    assert [result[name].item() for name in ("lower", "safe", "undecided")] == [0, 0, 1]
+
+
+def test_the_report_gives_the_point_masses():
+    result = pb.posterior_robustness(LINE, DATASET, gamma="level")
+    assert "R = 0 0.125" in said(result)
+    assert "R = 1 0.125" in said(result)
+    titles = [ax.get_title() for ax in pb.plot(result).axes]
+    assert titles == ["Pr(R = 0) = 0.125, Pr(R = 1) = 0.125", "Pr(γ < R) = 0.500"]
+    assert "Pr(γ < R) = 0.500" in said(result.sel(chain=0))
+
+
+def test_a_bracket_cut_short_is_not_averaged():
+    result = pb.posterior_robustness(LINE, {"prize": [0.9]}, gamma_max=0.5)
+    assert [result[name].item() for name in ("lower", "robustness", "upper")] == [0.5, 0.5, 1]
+
+
+def test_only_the_level_may_be_uncertain_on_request():
+    margin = LINE.with_params(prize=0.4)
+    result = pb.posterior_robustness(margin, {"g": LEVELS}, gamma="g", var_names=[])
+    np.testing.assert_array_equal(result["safe"], LEVELS < 0.4)
+
+
+@pytest.mark.parametrize(
+    ("posterior", "options", "message"),
+    [
+        ({"price": PRIZES, "g": LEVELS}, {"gamma": "g"}, "matches no parameter"),
+        (DATASET, {"gamma": "gamma"}, "gamma must name"),
+        (DATASET, {"gamma": "prize"}, r"leave \[0, 1\]"),
+        (DATASET, {"var_names": ["level", "prize"]}, "'level', which cannot be matched"),
+        (DATASET, {"num_samples": 0}, "num_samples must be"),
+        (DATASET, {"delta": 2}, "delta must be"),
+        (DATASET.rename(draw="step"), {}, "needs the dimensions"),
+        (DATASET.expand_dims(part=2), {}, r"must have shape \(\)"),
+        ({"prize": np.ones((100, 3))}, {}, "more chains than draws"),
+        ({"prize": [0.1, np.nan]}, {}, "finite"),
+        ({"prize": [0.1, 0.2], "g": [0.1]}, {"gamma": "g"}, "differ in their"),
+    ],
+)
+def test_mistakes_are_named(posterior, options, message):
+    with pytest.raises(ValueError, match=message):
+        pb.posterior_robustness(LINE, posterior, **options)
+
+
+def test_what_a_strategic_agent_notes_reaches_an_enumerated_posterior():
+    def solve(view, gamma):
+        view.note("This policy is rough.")
+        return view.desired
+
+    game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState())
+    margin = pb.incentive_margin(game, pb.PolicyAgent(solve))
+    result = pb.posterior_robustness(margin, {"prior": [0.4, 0.5]})
+    assert any("This policy is rough." in note for note in pb.record(result)["notes"])
