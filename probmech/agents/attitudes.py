@@ -11,7 +11,7 @@ from probmech.core.validation import number
 from probmech.game.policy import PolicyAgent, View
 from probmech.protocol import Floats, ModelError
 
-MOST_CURVED = 12  # aversion times a payoff; beyond it, float32 cannot tell sure gains apart
+MAX_CURVED = 12  # aversion times a payoff; beyond it, float32 cannot tell sure gains apart
 
 
 def _constant_absolute_aversion(utility: jax.Array, aversion: jax.Array) -> jax.Array:
@@ -43,7 +43,7 @@ def risk_averse(aversion: float = 5.0) -> PolicyAgent:
         )
         with np.errstate(divide="ignore", invalid="ignore"):
             curved = abs(np.log1p(-strength * table.max(1)))
-        if not (curved < MOST_CURVED).all():
+        if not (curved < MAX_CURVED).all():
             raise ModelError(
                 f"A risk aversion of {strength:.3g} is too strong to compute with utilities of up "
                 f"to {abs(against_desired(view)).max():.3g}. It has the units of 1 / utility: "

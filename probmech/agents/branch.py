@@ -16,7 +16,7 @@ from probmech.protocol import Floats
 STARTS = (1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 10.0)  # temperatures, over the stakes
 LEAPS = (0.02, 0.2, 0.7, 2.0, 5.0)  # in log temperature, past the end of a branch
 SURE = 10  # log odds at which play is as good as pure
-LONGEST_STEP, MOST_STEPS = 0.7, 5000
+LONGEST_STEP, MAX_STEPS = 0.7, 5000
 
 
 class Event(NamedTuple):
@@ -120,7 +120,7 @@ class Branch:
         """Step along one branch until it ends, or as far as `stop`."""
         equations, before, step = self.equations, last, max(0.05, 6 * self.finest)
         unstable = equations.unstable(last)
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             if step < self.finest or (stop and sign * (stop - last.temperature) <= 0):
                 return
             temperature = float(last.temperature * np.exp(sign * step))

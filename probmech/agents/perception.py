@@ -13,7 +13,7 @@ from probmech.game.game import Game
 from probmech.game.spaces import Finite, Interval, Rankings
 
 Level = jax.Array | float
-MOST_TABULATED = 4  # longer rankings are drawn place by place, and cannot be enumerated
+MAX_TABULATED = 4  # longer rankings are drawn place by place, and cannot be enumerated
 
 
 def misperception(own_type: Any, gamma: Level, *, game: Game) -> Any:
@@ -35,7 +35,7 @@ def misperception(own_type: Any, gamma: Level, *, game: Game) -> Any:
     types, own_type = declared(game, "types", "misperception"), jnp.asarray(own_type)
     if isinstance(types, Interval):
         return game.strategy(_blurred(types, own_type, gamma))
-    if isinstance(types, Rankings) and types.n > MOST_TABULATED:
+    if isinstance(types, Rankings) and types.n > MAX_TABULATED:
         return game.strategy(_shuffled(own_type, gamma))
     odds = _powers(gamma, _distances(types, own_type))
     seen = numpyro.sample("perceived", dist.Categorical(odds / odds.sum()))

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from probmech.core import validation
 from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.program import Cache, Program, any_fault, first_fault
+from probmech.engine.tracing.program import Cache, Program, any_failed, first_failure
 from probmech.game.game import Game
 from probmech.game.keywords import Params, changed
 from probmech.play import steps
@@ -77,8 +77,8 @@ def action_probs(
             f"A PolicyAgent is solved on the host, so {sorted(traced)} cannot be traced. Fix them."
         )
     solved = _interpolated(game, agent, known, gamma) if table.program.tables else {}
-    probs, faults = table(gamma, solved, values, index)
-    return jnp.where(any_fault(faults), jnp.nan, probs)
+    probs, checks = table(gamma, solved, values, index)
+    return jnp.where(any_failed(checks), jnp.nan, probs)
 
 
 def _is_traced(value: Any) -> bool:
@@ -102,14 +102,16 @@ def sample_actions(
 
     params = game.params.copy()
     program = Program(playing(game, agent), params, exact=False, x64=False)
-    words = Noise(program.rows, draws).words(validation.seed_sequence(seed))
+    random_bits = Noise(program.rows, draws).random_bits(validation.seed_sequence(seed))
     kernel = jax.vmap(program, in_axes=(None, None, None, 1))
-    compiled = program.compile("actions", kernel, np.float64(0), program.tables, params, words)
+    compiled = program.compile(
+        "actions", kernel, np.float64(0), program.tables, params, random_bits
+    )
     policies = Policies(game, agent, game.params, Cache()) if program.tables else None
     found = []
     for level in validation.levels(levels):
-        output = compiled(level, policies.tables(level) if policies else {}, params, words)
-        if error := first_fault(output.faults, level):
+        output = compiled(level, policies.tables(level) if policies else {}, params, random_bits)
+        if error := first_failure(output.checks, level):
             raise error
         found.append(output.result)
     return jax.tree.map(lambda *rows: np.stack(rows), *found)

@@ -21,7 +21,7 @@ from probmech.play import steps
 from probmech.protocol import Floats, ModelError
 
 LEVELS = np.sort([*np.arange(21) / 20, 1e-6, 1 - 1e-6])  # formulas tend to break next to the ends
-MOST_LISTED = 24  # types or actions in the table of choices; more are grouped
+MAX_LISTED = 24  # types or actions in the table of choices; more are grouped
 
 
 class Sample(NamedTuple):
@@ -180,15 +180,15 @@ _mapped = jax.jit(lambda method, values: jax.vmap(method)(values), static_argnum
 def _groups(space: Space | None, values: Any) -> tuple[np.ndarray, Sequence[str]]:
     """Sort values into a few named groups: by the space if it is small, else by first number."""
     if isinstance(space, Interval):
-        space = Interval(space.low, space.high, min(space.grid, MOST_LISTED))
-    if space is not None and space.size <= MOST_LISTED:
+        space = Interval(space.low, space.high, min(space.grid, MAX_LISTED))
+    if space is not None and space.size <= MAX_LISTED:
         index = _of_each(space, "index", values * 1)
         return index.clip(0, space.size - 1).astype(int), list(map(space.label, space.values))
     rows = _rows(values)
     first = np.nan_to_num(rows[:, 0], posinf=0, neginf=0)
     marks = np.unique(first)
-    if len(marks) > MOST_LISTED and not isinstance(space, Rankings):
-        marks = np.linspace(marks[0], marks[-1], MOST_LISTED)
+    if len(marks) > MAX_LISTED and not isinstance(space, Rankings):
+        marks = np.linspace(marks[0], marks[-1], MAX_LISTED)
     form = "{}" if rows.shape[1] == 1 else "({}, ...)"
     index = np.searchsorted((marks[1:] + marks[:-1]) / 2, first)
     return index, [form.format(describe(mark)) for mark in marks]

@@ -10,10 +10,10 @@ from probmech.core import validation
 from probmech.core.provenance import stamp
 from probmech.core.rejection import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.margins.compiled import CompiledMargin
-from probmech.margins.site_recorder import Stories
+from probmech.margins.site_recorder import SiteRecorder
 from probmech.protocol import Floats, Margin
 
-MOST_NUMBERS = 2**28
+MAX_NUMBERS = 2**28
 
 
 def sample(
@@ -85,9 +85,9 @@ def sample(
 
 
 def _refuse_size(numbers: int) -> None:
-    if numbers > MOST_NUMBERS:
+    if numbers > MAX_NUMBERS:
         raise ValueError(
-            f"The sample would hold {numbers:.1e} numbers; the limit is {MOST_NUMBERS:.1e}. Ask "
+            f"The sample would hold {numbers:.1e} numbers; the limit is {MAX_NUMBERS:.1e}. Ask "
             "for fewer draws or levels, or use pb.margin_curve, which keeps only sums."
         )
 
@@ -113,20 +113,20 @@ def _with_sites(margin: Any, seed: Any, rng: np.random.Generator) -> Callable[[f
         raise ValueError("A simulator has no sites. Return what you want to see as more columns.")
     if not margin.constraints.labels:
         return _plain(margin, seed, rng)
-    stories = Stories(margin, seed)
+    recorder = SiteRecorder(margin, seed)
 
     def of_case(level: float, rows: int, case: np.ndarray, label: str) -> Arrays:
         def propose(*_: Any) -> tuple[Arrays, Floats]:
-            value, weight, details = stories.tell(level, case)
+            value, weight, details = recorder.record(level, case)
             named = {_own_name(name): detail for name, detail in details.items()}
             return {name: x[:, None] for name, x in {"margin": value, **named}.items()}, weight
 
         found = accepted(propose, (rows, 1), rng, lambda _: repr(label), shared=True)
-        _refuse_size(len(stories.cases) * sum(array.size for array in found.values()))
+        _refuse_size(len(recorder.cases) * sum(array.size for array in found.values()))
         return found
 
     def at_level(level: float, rows: int) -> Arrays:
-        cases = zip(stories.cases, margin.constraints.labels, strict=False)
+        cases = zip(recorder.cases, margin.constraints.labels, strict=False)
         found = [of_case(level, rows, case, label) for case, label in cases]
         joined = {name: np.concatenate([own[name] for own in found], 1) for name in found[0]}
         return joined | {"margin": joined["margin"].reshape(rows, -1) + margin.offset}

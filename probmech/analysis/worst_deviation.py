@@ -24,13 +24,13 @@ from probmech.solvers.robustness import check_options, robustness
 
 TYPES, DEVIATIONS = 16, 8  # in one generation
 SURVIVORS, NEWCOMERS = 4, 4  # types
-MOST_LISTED = 256  # so few pairs are all checked, with no search
-MOST_TESTED = 32
+MAX_LISTED = 256  # so few pairs are all checked, with no search
+MAX_TESTED = 32
 SCANNED = np.linspace(0, 1, 9)
 HALVINGS = 3
 GENERATIONS = 6  # at each level
 GENERATION_WORK = 4e8
-FEWEST_DRAWS, MOST_DRAWS = 2**9, 2**18
+MIN_DRAWS, MAX_DRAWS = 2**9, 2**18
 SEARCH_STREAM = 2**31  # apart from the solvers' streams, which count from 0
 
 
@@ -82,7 +82,7 @@ def worst_deviation(
         raise ModelError("A search needs a game that declares its types and actions.")
     check_epsilon(epsilon, on_grid=isinstance(spaces.actions, Interval))
     continuous = isinstance(spaces.types, Interval) or isinstance(spaces.actions, Interval)
-    if not continuous and spaces.types.size * spaces.actions.size <= MOST_LISTED:
+    if not continuous and spaces.types.size * spaces.actions.size <= MAX_LISTED:
         margin, searched = incentive_margin(game, agent, epsilon=epsilon, focal=focal), 0
     else:
         rng = np.random.default_rng(checks.seed_sequence(seed, SEARCH_STREAM))
@@ -136,9 +136,9 @@ class Search:
     def _finalists(self, found: list[Generation]) -> IncentiveMargin:
         """The last generation's best pairs, and the best of each earlier level."""
         last = found[-1]
-        best = np.argsort(last.scores, axis=None, kind="stable")[:MOST_TESTED]
+        best = np.argsort(last.scores, axis=None, kind="stable")[:MAX_TESTED]
         picks: list[Any] = [(last, *np.unravel_index(flat, last.scores.shape)) for flat in best]
-        picks[MOST_TESTED // 2 : MOST_TESTED // 2] = [(earlier, 0, 0) for earlier in found[::-1]]
+        picks[MAX_TESTED // 2 : MAX_TESTED // 2] = [(earlier, 0, 0) for earlier in found[::-1]]
         pairs = {
             (own.types[row].tobytes(), own.actions[row, column].tobytes()): (own, row, column)
             for own, row, column in picks
@@ -149,7 +149,7 @@ class Search:
                 "The search met no type that can occur. Declare types that the world produces, or "
                 "give the game a `given` function."
             )
-        chosen = list(pairs.values())[:MOST_TESTED]
+        chosen = list(pairs.values())[:MAX_TESTED]
         types = np.array([own.types[row] for own, row, _ in chosen])
         actions = np.array([own.actions[row, column, None] for own, row, column in chosen])
         return self._margin.with_pairs(types, actions)
@@ -190,8 +190,8 @@ class Search:
     def _score(self, types: Any, actions: Any, level: float, effort: float) -> Generation:
         margin = self._margin.with_pairs(types, actions)
         kernel, sampler = margin.plan().kernel, margin.sampler(next(self._seeds))
-        wanted = np.clip(GENERATION_WORK / kernel.work, FEWEST_DRAWS, MOST_DRAWS)
-        size = int(np.ceil(wanted * effort * self._effort / kernel.lanes)) * kernel.lanes
+        wanted = np.clip(GENERATION_WORK / kernel.work, MIN_DRAWS, MAX_DRAWS)
+        size = int(np.ceil(wanted * effort * self._effort / kernel.batch_size)) * kernel.batch_size
         block = max(block for block in sampler.blocks if block == 1 or 32 * block <= size)
         total, squares, weight, _ = (x[0] for x in sampler.sums([Batch(level, size, block)]))
         self.draws += size

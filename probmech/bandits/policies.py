@@ -8,7 +8,7 @@ from probmech.bandits.ucbf import UCBF, paper_bins, paper_delta
 from probmech.bandits.visits import Policy
 from probmech.core import validation
 
-MOST_BINS = 1_000_000
+MAX_BINS = 1_000_000
 
 
 def build_policy(name: str, actions: int, budget: int, bins: Any, delta: Any) -> Policy:
@@ -19,8 +19,8 @@ def build_policy(name: str, actions: int, budget: int, bins: Any, delta: Any) ->
             )
         return Smooth(math.isqrt(actions - 1) + 1, actions ** (-1 / 3))
     bins = paper_bins(actions) if bins is None else validation.count("bins", bins)
-    if bins > MOST_BINS:
-        raise ValueError(f"bins must be at most {MOST_BINS:,}, got {bins:,}.")
+    if bins > MAX_BINS:
+        raise ValueError(f"bins must be at most {MAX_BINS:,}, got {bins:,}.")
     if delta is None:
         delta = paper_delta(actions)
     return UCBF(bins, math.log(budget / validation.fraction("delta", delta, one_allowed=True)))

@@ -18,7 +18,7 @@ LOG_PRIOR = (0.0, 0.7, 1.4)  # favours the wider ones until there is evidence
 TEMPERING = 0.5  # of the likelihood that weighs the bandwidths
 OPTIMISM, HORIZON = 0.6, 3.3  # z^2 = OPTIMISM log(1 + HORIZON budget near the bin / count)
 GROWTH = 0.2  # a visit adds at most this share to what is known about a bin
-MOST_HEADROOM = 50  # rewards may top those seen by up to this many times their range
+MAX_HEADROOM = 50  # rewards may top those seen by up to this many times their range
 TIE_BREAK = 1e-5  # far above rounding error, and far below any difference that matters
 TINY = 1e-30
 
@@ -92,7 +92,7 @@ class Smooth:
         # The range seen so far stands in for [0, 1], so that generous bounds cost little.
         varied = belief.highest > belief.lowest
         span = jnp.where(varied, belief.highest - belief.lowest, 1)
-        headroom = varied * jnp.minimum((1 - belief.highest) / span, MOST_HEADROOM)
+        headroom = varied * jnp.minimum((1 - belief.highest) / span, MAX_HEADROOM)
         # Doubt is worth acting on in proportion to the budget that could still follow it up.
         at_stake = HORIZON * self._bandwidths() * (budget_left + 1)
         z2 = OPTIMISM * jnp.log(1 + at_stake / (count + 1e-6))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from probmech.core.user_code import is_users
 
-_MOST_FRAMES = 5
+_MAX_FRAMES = 5
 
 
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
@@ -26,7 +26,7 @@ def explain(error: BaseException) -> str:
     """A traceback of the user's own lines alone."""
     if isinstance(error, SyntaxError):
         return "".join(traceback.format_exception_only(error)).rstrip()
-    return "".join(traceback.format_list(_unmentioned(error)[-_MOST_FRAMES:])) + _message(error)
+    return "".join(traceback.format_list(_unmentioned(error)[-_MAX_FRAMES:])) + _message(error)
 
 
 def _unmentioned(error: BaseException) -> list[traceback.FrameSummary]:

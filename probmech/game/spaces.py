@@ -19,7 +19,7 @@ from probmech.core.uniform import UniformChoice, UniformRanking
 from probmech.game.keywords import name_of, widened
 from probmech.protocol import ModelError
 
-MOST_RANKED = 8  # the longest rankings that can be listed: 40,320 of them
+MAX_RANKED = 8  # the longest rankings that can be listed: 40,320 of them
 _TOO_CLOSE = (
     f"are within a relative {ROUNDING:g} of each other, so they would count as one. Measure from "
     "a nearer origin, or list whole numbers as integers."
@@ -154,9 +154,9 @@ class Rankings(Finite):
 
     @cached_property
     def values(self) -> np.ndarray:  # type: ignore[override]
-        if self.n > MOST_RANKED:
+        if self.n > MAX_RANKED:
             raise ModelError(
-                f"{self!r} has too many rankings to list (the limit is {MOST_RANKED} items). "
+                f"{self!r} has too many rankings to list (the limit is {MAX_RANKED} items). "
                 "Let pb.worst_deviation search them."
             )
         return np.array(list(itertools.permutations(range(self.n)))).view(Listed)

@@ -15,7 +15,7 @@ from probmech.protocol import ModelError
 _KEEPING_SIGN = {"or", "broadcast_in_dim", "reshape", "squeeze", "slice", "transpose"}
 
 
-def refuse_slips(jaxpr: Any) -> None:
+def refuse_mistakes(jaxpr: Any) -> None:
     """Refuse the slips that show in a traced model without running it."""
     inverted = {}
     for equation, place in users_equations(jaxpr):

@@ -22,7 +22,7 @@ from probmech.engine.jaxpr.queries import carried
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.compile_cache import LIGHT
 from probmech.engine.tracing.program import Output, Program, Tables
-from probmech.engine.vectorize.interpreter import Graph
+from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.guards.places import Place, users_equations
 from probmech.protocol import Floats, ModelError
 
@@ -65,13 +65,13 @@ def refuse_harmful(plan: Plan, spans: Floats) -> None:
         return  # it would run the user's Python on disturbed values
     found = suspects(program.jaxpr)
     pilot = _pilot(plan, {id(equation): n for n, (equation, _) in enumerate(found)})
-    plain, faulty = pilot(np.zeros(len(found), np.int32))
+    plain, failed = pilot(np.zeros(len(found), np.int32))
 
     def matters(which: np.ndarray) -> bool:
         for direction in (-1, 1):
-            disturbed, still_faulty = pilot(direction * which)
+            disturbed, still_failed = pilot(direction * which)
             with np.errstate(invalid="ignore"):
-                change = abs(disturbed - plain)[~(faulty & still_faulty)][:, plan.rows]
+                change = abs(disturbed - plain)[~(failed & still_failed)][:, plan.rows]
             if (np.isfinite(change) & (change > NOTICEABLE * spans)).any():
                 return True
         return False
@@ -87,10 +87,10 @@ def _pilot(plan: Plan, numbers: Mapping[int, int]) -> Any:
     The nudges are arguments of one compilation, so that runs differ in nothing else.
     """
     kernel, program = plan.kernel, plan.kernel.program
-    count = min(PILOT_DRAWS, kernel.lanes, max(CALL_WORK // kernel.work, len(LEVELS)))
+    count = min(PILOT_DRAWS, kernel.batch_size, max(CALL_WORK // kernel.work, len(LEVELS)))
     uniform = {slot: np.full(t.shape, 1 / t.shape[1]) for slot, t in program.tables.items()}
-    words = Noise(program.rows, count).words(np.random.SeedSequence(0))
-    fixed = np.resize(LEVELS, count), uniform, plan.inputs, words
+    random_bits = Noise(program.rows, count).random_bits(np.random.SeedSequence(0))
+    fixed = np.resize(LEVELS, count), uniform, plan.inputs, random_bits
     draws = jax.vmap(partial(_draw, program, numbers), in_axes=(None, 0, None, None, 1))
     which = [n for n, (e, _) in enumerate(queries.equations(program.jaxpr)) if id(e) in numbers]
     example = np.zeros(max(numbers.values(), default=-1) + 1, np.int32)
@@ -107,17 +107,17 @@ def _draw(
     gamma: Array,
     tables: Tables,
     inputs: Any,
-    words: Array,
+    random_bits: Array,
 ) -> tuple[Array, Array]:
     each = {key: nudges[number] for key, number in numbers.items()}
-    flat = _Disturbed(program.closed, each)(*jax.tree.leaves((gamma, tables, inputs, words)))
+    flat = _Disturbed(program.closed, each)(*jax.tree.leaves((gamma, tables, inputs, random_bits)))
     output: Output = jax.tree.unflatten(jax.tree.structure(program.shapes), flat)
     value, weight = sum(term.value for term in output.result), output.result[0].weight
     # A disturbed weight matters as well, but its scale is not that of the constraint.
-    return jnp.where(weight > 0, value * jnp.minimum(weight, 1), 0).ravel(), output.faulty
+    return jnp.where(weight > 0, value * jnp.minimum(weight, 1), 0).ravel(), output.failed
 
 
-class _Disturbed(Graph):
+class _Disturbed(Interpreter):
     """A graph that disturbs the equations that `nudges` lists by their `id`.
 
     A while loop is left alone, since disturbed it might never end.

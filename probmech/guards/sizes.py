@@ -11,7 +11,7 @@ from jax.extend.core import Literal
 
 from probmech.engine.jaxpr import queries
 
-MOST_ROUNDS = 32  # of a loop that are followed
+MAX_ROUNDS = 32  # of a loop that are followed
 _HUGE = 1e100
 
 _ABOUT_ONE = {"cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "logistic", "sign", "sin"}
@@ -23,7 +23,7 @@ _FIRST_ONLY = {"dynamic_slice", "gather", "rem"}  # the other operands only sele
 def estimate(closed: Any, args: Sequence[Any]) -> dict[int, tuple[list[float], float]]:
     """By the `id` of each equation, the sizes of its operands and of its largest integer result."""
     seen: dict[int, Any] = {}
-    _follow(closed, [*map(size_of, args)], MOST_ROUNDS, seen)
+    _follow(closed, [*map(size_of, args)], MAX_ROUNDS, seen)
     return seen
 
 

@@ -13,7 +13,7 @@ from probmech.inference.log_posterior import Density
 from probmech.inference.observations import Observations
 from probmech.protocol import Floats
 
-MOST_SHARES = 24
+MAX_SHARES = 24
 STEP = 1e-5
 PROBED_DRAWS = 9
 ROUNDS_PER_VALUE = 5  # with fewer, the rounds' gradients cannot stand for the information
@@ -46,8 +46,8 @@ def _statistics(game: Any, seen: Observations, actions: np.ndarray) -> Iterator[
         return
     values = game.actions.values
     counts = np.bincount(seen.actions.codes[mask], minlength=len(values))
-    shown = np.argsort(-counts, kind="stable")[:MOST_SHARES]
-    few_types = isinstance(game.types, Finite) and game.types.size * len(values) <= MOST_SHARES
+    shown = np.argsort(-counts, kind="stable")[:MAX_SHARES]
+    few_types = isinstance(game.types, Finite) and game.types.size * len(values) <= MAX_SHARES
     by_type = few_types and seen.types.seen[mask].all()
     for code in np.sort(shown).tolist():
         taken = _equal(actions, values[code].ravel())

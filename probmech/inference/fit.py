@@ -25,7 +25,7 @@ from probmech.protocol import Floats, ModelError
 PRIOR_DRAWS = 500
 RIVALS = 16  # a chain starts at the best of so many draws from the prior
 # The posterior predictive is thinned to about so many actions, or more to keep enough data sets.
-PREDICTED, MOST_PREDICTED, ENOUGH_REPLICAS = 2**22, 2**25, 200
+PREDICTED, MAX_PREDICTED, ENOUGH_REPLICAS = 2**22, 2**25, 200
 _DIMS = ("chain", "draw")
 
 
@@ -123,7 +123,7 @@ def fit(
         "fit",
         seed=seed,
         options={**settings, "chains": chains},
-        priors={name: _describe(law) for name, law in density.priors.items()},
+        priors={name: _describe(distribution) for name, distribution in density.priors.items()},
         ignored=ignored,
         notes=[*_remarks(game, density, seen), *likelihood.notes],
     )
@@ -134,8 +134,8 @@ def prepare(
     game: Game, agent: Any, actions: Any, types: Any = None, priors: Any = None, columns: Any = None
 ) -> tuple[Density, Observations]:
     """The density that `fit` samples, and the data as it has read them."""
-    laws, level = checked_priors(priors, game.params)
-    fitted = [name for name in laws if name != "gamma"]
+    site_distributions, level = checked_priors(priors, game.params)
+    fitted = [name for name in site_distributions if name != "gamma"]
     game = game.replace(params=game.params.copy() | {k: game.params[k] * 1.0 for k in fitted})
     world, listed = outline(game), steps.settled(game, game.params)
     # An interval of types may end at a fitted parameter, so it is the world that bounds them.
@@ -143,15 +143,15 @@ def prepare(
     spaces = listed.types if bounded else None, listed.actions
     seen = observations.read(actions, types, columns, spaces, world.types.shape)
     likelihood = Likelihood(game, agent, world, seen.types, seen.actions, fitted)
-    return Density(likelihood, laws, level), seen
+    return Density(likelihood, site_distributions, level), seen
 
 
 def _starts(
     density: Density, candidates: Floats, prior: Evaluation, chains: int, seen: Observations
 ) -> Floats:
     """Each chain has rivals of its own, so that chains can still find different modes."""
-    if prior.faulty.any():
-        raise density.explain(candidates[prior.faulty.argmax()])
+    if prior.failed.any():
+        raise density.explain(candidates[prior.failed.argmax()])
     possible = np.flatnonzero(np.isfinite(prior.log_density))
     if not len(possible):
         usable = (prior.joint > IMPOSSIBLE / 1e6) & (prior.joint < np.inf)
@@ -218,7 +218,7 @@ def _predictions(
 ) -> dict[str, xr.Dataset]:
     chains, draws = (posterior.sizes[dim] for dim in _DIMS)
     size = seen.actions.codes.size
-    replicas = np.clip(ENOUGH_REPLICAS, PREDICTED // size, MOST_PREDICTED // size)
+    replicas = np.clip(ENOUGH_REPLICAS, PREDICTED // size, MAX_PREDICTED // size)
     kept = posterior.isel(draw=spaced(draws, int(np.clip(replicas // chains, 1, draws))))
     values = {name: v.values.reshape(-1, *v.shape[2:]) for name, v in kept.items()}
     gammas = values.pop("gamma") if level is None else np.full(chains * len(kept["draw"]), level)
@@ -235,11 +235,14 @@ def _predictions(
 
 
 def _describe(prior: Any) -> str:
-    law = unwrap(prior)
+    distribution = unwrap(prior)
     own = {
-        name: np.asarray(v).tolist() for name, v in vars(law).items() if name in law.arg_constraints
+        name: np.asarray(v).tolist()
+        for name, v in vars(distribution).items()
+        if name in distribution.arg_constraints
     }
-    return f"{type(law).__name__}({', '.join(f'{name}={value}' for name, value in own.items())})"
+    arguments = ", ".join(f"{name}={value}" for name, value in own.items())
+    return f"{type(distribution).__name__}({arguments})"
 
 
 def _remarks(game: Game, density: Density, seen: Observations) -> list[str]:

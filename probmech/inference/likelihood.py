@@ -10,20 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.engine.tracing.program import Cache, Program, Tables, first_fault
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.program import Cache, Program, Tables, first_failure
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import Population
 from probmech.game.spaces import Finite, Interval
 from probmech.inference.collapse import Cells, Collapsed, Observed, collapse
-from probmech.inference.site_densities import CURE, AgentDensity, Outline, WorldDensity
+from probmech.inference.site_densities import HINT, AgentDensity, Outline, WorldDensity
 from probmech.play import steps
 from probmech.policies.interpolation import SOLVED_LEVELS, between_levels, solve_levels
 from probmech.policies.solve import Policies
 from probmech.protocol import ModelError
 
-MOST_TERMS = 2**22  # in one evaluation; NUTS takes about 50,000 of them
+MAX_TERMS = 2**22  # in one evaluation; NUTS takes about 50,000 of them
 CALL_NUMBERS = 2**20
 
 
@@ -113,28 +113,28 @@ class Likelihood:
         terms = pairs * self._agent.states
         if self._world and candidates is not None:
             terms += self._world.states * (pairs + len(rounds.repeats) + candidates.size)
-        if terms > MOST_TERMS:
+        if terms > MAX_TERMS:
             raise ModelError(
-                f"The likelihood has {terms:.1e} terms, and the limit is {MOST_TERMS:.1e}. Fit "
-                f"fewer rounds, or give the agent and the world fewer states. {CURE}"
+                f"The likelihood has {terms:.1e} terms, and the limit is {MAX_TERMS:.1e}. Fit "
+                f"fewer rounds, or give the agent and the world fewer states. {HINT}"
             )
 
     def __call__(self, gamma: Array, fitted: Any, latents: Any, data: Data) -> tuple[Any, ...]:
         """For each pattern, the log density of its observations and of its latents; and faults."""
         params, rounds = data.params | fitted, data.rounds
         act = partial(self._agent, gamma, between_levels(data.solved, gamma), params)
-        faults: dict[str, Any] = {}
+        checks: dict[str, Any] = {}
         scores, weights = None, jnp.zeros((1, 1))
         if self._world:
-            scores, weights, faults = jax.vmap(self._world, (None, 0, 0))(
+            scores, weights, checks = jax.vmap(self._world, (None, 0, 0))(
                 params, latents, data.candidates
             )
         terms = []
         for cells, score in (rounds.known, self._known), (rounds.hidden, self._hidden):
             if cells:
-                term, own_faults = score(cells, act, scores, data)
+                term, own_checks = score(cells, act, scores, data)
                 terms.append(term)
-                faults |= {f"{len(terms)}{message}": f for message, f in own_faults.items()}
+                checks |= {f"{len(terms)}{message}": f for message, f in own_checks.items()}
         by_cell = jnp.concatenate(terms)  # over (cell, state)
         if rounds.counts is None:
             by_pattern = jnp.pad(by_cell, ((0, 1), (0, 0)))[rounds.members].sum(1)
@@ -142,54 +142,58 @@ class Likelihood:
             by_pattern = rounds.counts @ by_cell
         joint = jax.nn.logsumexp(weights + by_pattern, axis=1)
         of_latents = jax.nn.logsumexp(weights, axis=1) if self.latents else jnp.zeros_like(joint)
-        return joint - of_latents, of_latents, faults
+        return joint - of_latents, of_latents, checks
 
     def _known(self, cells: Cells, act: Any, scores: Any, data: Data) -> tuple[Array, Any]:
-        term, faults = jax.vmap(act)(
+        term, checks = jax.vmap(act)(
             cells.agent, data.types[cells.type], data.actions[jnp.maximum(cells.action, 0)]
         )
         term = jnp.where(cells.action >= 0, term, 0)[:, None]
         if self._world:
             term += scores[cells.scene, :, cells.type * self._world.listed, cells.agent]
-        return term, faults
+        return term, checks
 
     def _hidden(self, cells: Cells, act: Any, scores: Any, data: Data) -> tuple[Array, Any]:
         over_types = jax.vmap(act, (None, 0, None))
-        term, faults = jax.vmap(over_types, (0, None, 0))(
+        term, checks = jax.vmap(over_types, (0, None, 0))(
             cells.agent, data.types, data.actions[cells.action]
         )
         term = term[:, None] + scores[cells.scene, :, :, cells.agent]
-        return jax.nn.logsumexp(term, axis=-1), faults
+        return jax.nn.logsumexp(term, axis=-1), checks
 
     def replicate(self, gammas: np.ndarray, fitted: Any, seed: np.random.SeedSequence) -> Any:
         """Simulated actions over (draw, round, agent, ...). Types are kept unless one is hidden."""
         types = self._types.values[np.maximum(self._types.codes, 0)]
 
-        def model(run: Run, gamma: Array, inputs: Any) -> Any:
+        def model(trace: TraceState, gamma: Array, inputs: Any) -> Any:
             own = self._game.at(Params(inputs[0]))
-            held = steps.draw_world(run, own).types if self.hidden else inputs[1]
-            return steps.act(run, own, self._model, held, gamma, check=False)
+            held = steps.draw_world(trace, own).types if self.hidden else inputs[1]
+            return steps.act(trace, own, self._model, held, gamma, check=False)
 
         program = Program(model, (self.data.params, types[0]), exact=False, x64=True)
 
-        def kernel(gamma: Array, fitted: Any, words: Array, fixed: Any) -> Any:
+        def kernel(gamma: Array, fitted: Any, random_bits: Array, fixed: Any) -> Any:
             params, solved, types = fixed
-            run = partial(program, gamma, between_levels(solved, gamma))
-            output = jax.vmap(lambda held, noise: run((params | fitted, held), noise))(types, words)
-            return output.result, output.faults
+            trace = partial(program, gamma, between_levels(solved, gamma))
+            output = jax.vmap(lambda held, noise: trace((params | fitted, held), noise))(
+                types, random_bits
+            )
+            return output.result, output.checks
 
         size = int(np.clip(CALL_NUMBERS // (types.size + len(types) * program.rows), 1, 64))
         rng, compiled, found = np.random.default_rng(seed), None, []
         for start in range(0, len(gammas), size):
             some = np.arange(start, start + size) % len(gammas)
-            words = rng.integers(2**32, size=(size, len(types), program.rows), dtype=np.uint32)
+            random_bits = rng.integers(
+                2**32, size=(size, len(types), program.rows), dtype=np.uint32
+            )
             own = {name: values[some] for name, values in fitted.items()}
-            inputs = gammas[some], own, words, (self.data.params, self.data.solved, types)
+            inputs = gammas[some], own, random_bits, (self.data.params, self.data.solved, types)
             batched = jax.vmap(kernel, (0, 0, 0, None))
             compiled = compiled or program.compile("replicate", batched, *inputs)
-            actions, faults = compiled(*inputs)
-            if any(fault.broken.any() for fault in faults.values()):
-                raise _earliest_fault(faults, gammas[some])
+            actions, checks = compiled(*inputs)
+            if any(check.broken.any() for check in checks.values()):
+                raise _earliest_failure(checks, gammas[some])
             found.append(actions)
         return np.concatenate(found)[: len(gammas)]
 
@@ -221,6 +225,6 @@ def _in_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:
     return cast
 
 
-def _earliest_fault(faults: Any, gammas: np.ndarray) -> ModelError:
-    by_draw = (jax.tree.map(itemgetter(at), faults) for at in range(len(gammas)))
-    return next(filter(None, map(first_fault, by_draw, gammas)))
+def _earliest_failure(checks: Any, gammas: np.ndarray) -> ModelError:
+    by_draw = (jax.tree.map(itemgetter(at), checks) for at in range(len(gammas)))
+    return next(filter(None, map(first_failure, by_draw, gammas)))

@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import biject_to
 
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import LIGHT
-from probmech.engine.tracing.program import any_fault, first_fault, tracing
+from probmech.engine.tracing.program import any_failed, first_failure, tracing
 from probmech.inference.likelihood import Data, Likelihood
 from probmech.inference.site_densities import IMPOSSIBLE, score
 from probmech.protocol import Floats, ModelError
@@ -67,7 +67,7 @@ class Evaluation(NamedTuple):
     observed: Any  # log likelihood of each pattern, given its latents
     joint: Any  # the same with the density of the latents
     log_density: Any
-    faulty: Any
+    failed: Any
 
 
 class Density:
@@ -98,11 +98,11 @@ class Density:
         latents = dict(zip(self.likelihood.latents, pieces, strict=True))
         fitted = {name: value for name, value in values.items() if name != "gamma"}
         gamma = jnp.asarray(values.get("gamma", self.level), float)
-        observed, of_latents, faults = self.likelihood(gamma, fitted, latents, data)
-        joint, faulty = observed + of_latents, any_fault(faults)
+        observed, of_latents, checks = self.likelihood(gamma, fitted, latents, data)
+        joint, failed = observed + of_latents, any_failed(checks)
         total = log_prior + joint @ data.rounds.repeats
-        total = jnp.where(faulty | ~(total > IMPOSSIBLE / 1e6), -jnp.inf, total)
-        return Evaluation(values, latents, observed, joint, total, faulty), faults
+        total = jnp.where(failed | ~(total > IMPOSSIBLE / 1e6), -jnp.inf, total)
+        return Evaluation(values, latents, observed, joint, total, failed), checks
 
     def potential(self, position: Array, data: Data) -> Array:
         return -self._evaluate(position, data)[0].log_density
@@ -129,16 +129,16 @@ class Density:
     def from_prior(self, count: int, seed: np.random.SeedSequence) -> Floats:
         """Positions whose fitted values are drawn from their priors."""
 
-        def kernel(words: Array) -> Array:
-            keys = jax.random.split(jax.random.wrap_key_data(words), len(self.priors))
+        def kernel(random_bits: Array) -> Array:
+            keys = jax.random.split(jax.random.wrap_key_data(random_bits), len(self.priors))
             free = [
                 self._transforms[name].inv(prior.sample(key, (count,))).reshape(count, -1)
                 for (name, prior), key in zip(self.priors.items(), keys, strict=True)
             ]
             return jnp.concatenate(free, axis=1)
 
-        words = seed.generate_state(2)
-        fitted = self.compile(f"prior {count}", kernel, words, options=LIGHT)(words)
+        random_bits = seed.generate_state(2)
+        fitted = self.compile(f"prior {count}", kernel, random_bits, options=LIGHT)(random_bits)
         # A draw may round to the very end of its support.
         fitted = np.nan_to_num(fitted, posinf=30, neginf=-30)
         latents = np.random.default_rng(seed).uniform(-1, 1, (count, self.size - self.fitted_size))
@@ -147,9 +147,9 @@ class Density:
     def explain(self, position: Floats) -> ModelError:
         """The error for a position that is known to be at fault."""
         with tracing(True):
-            found, faults = jax.jit(self._evaluate)(position, self.data)
+            found, checks = jax.jit(self._evaluate)(position, self.data)
         values = {name: np.round(value, 6).tolist() for name, value in found.values.items()}
-        error = first_fault(faults, values.get("gamma", self.level))
+        error = first_failure(checks, values.get("gamma", self.level))
         return ModelError(
             f"{error}\nThe priors allow {values}. Mend the model, or keep each prior within the "
             "values that are legal."

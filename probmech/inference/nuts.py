@@ -13,7 +13,7 @@ from probmech.inference.log_posterior import Density
 from probmech.protocol import Floats
 
 STRETCH = 50  # steps in one call
-MOST_DENSE = 30  # dimensions for which correlations are learnt
+MAX_DENSE = 30  # dimensions for which correlations are learnt
 
 
 class Chains(NamedTuple):
@@ -33,13 +33,13 @@ def run(
 ) -> Chains:
     """One chain from each row of `starts`."""
 
-    def begin(words: Array, start: Array, data: Any) -> tuple[NUTS, Any]:
+    def begin(random_bits: Array, start: Array, data: Any) -> tuple[NUTS, Any]:
         kernel = NUTS(
             potential_fn=lambda position: density.potential(position, data),
             target_accept_prob=target_accept,
-            dense_mass=density.size <= MOST_DENSE,
+            dense_mass=density.size <= MAX_DENSE,
         )
-        return kernel, kernel.init(words, warmup, start)
+        return kernel, kernel.init(random_bits, warmup, start)
 
     def stretch(state: Any, data: Any) -> Any:
         kernel, _ = begin(state.rng_key, state.z, data)
@@ -50,12 +50,12 @@ def run(
 
         return jax.lax.scan(step, state, length=STRETCH)
 
-    words, data = seed.generate_state(2 * len(starts)).reshape(-1, 2), density.data
+    random_bits, data = seed.generate_state(2 * len(starts)).reshape(-1, 2), density.data
     purpose = f"{warmup} {target_accept}"
     first = density.compile(
-        f"begin {purpose}", lambda *x: begin(*x)[1], words[0], starts[0], data, options=LIGHT
+        f"begin {purpose}", lambda *x: begin(*x)[1], random_bits[0], starts[0], data, options=LIGHT
     )
-    states = [first(key, start, data) for key, start in zip(words, starts, strict=True)]
+    states = [first(key, start, data) for key, start in zip(random_bits, starts, strict=True)]
     advance = density.compile(f"stretch {purpose}", stretch, states[0], data)
     calls, chains = -(-(warmup + draws) // STRETCH), []
     with validation.progress_bar(

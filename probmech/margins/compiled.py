@@ -21,9 +21,9 @@ from probmech.engine.execution.kernel import Kernel
 from probmech.engine.execution.sampler import BatchSampler, Plan
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.handler import TOO_WIDE
-from probmech.engine.tracing.program import Cache, Program, Tables, rehearse, tracing
+from probmech.engine.tracing.program import Cache, Program, Tables, abstract_trace, tracing
 from probmech.engine.tracing.refusals import frozen_randomness
-from probmech.engine.tracing.trace_state import Run, Term
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, changed, keywords, name_of
 from probmech.game.spaces import Listed
@@ -45,7 +45,9 @@ class Part(Protocol):
     def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
         """The arrays that a run needs, with "params" and "bounds" among them."""
 
-    def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]: ...
+    def __call__(
+        self, trace: TraceState, gamma: Array, params: Params, inputs: Any
+    ) -> list[Term]: ...
 
     def policies(self, params: Params, number: int) -> Policies | None: ...
 
@@ -66,12 +68,14 @@ class Listing(NamedTuple):
     columns: np.ndarray  # which of the computed values are constraints
 
 
-def _run_parts(parts: Mapping[int, Part], run: Run, gamma: Array, inputs: Any) -> list[Term]:
+def _run_parts(
+    parts: Mapping[int, Part], trace: TraceState, gamma: Array, inputs: Any
+) -> list[Term]:
     terms = []
-    for (run.part, part), own in zip(parts.items(), inputs, strict=True):
+    for (trace.part, part), own in zip(parts.items(), inputs, strict=True):
         params = Params(own["params"])
-        terms += part(run, gamma, params, own)
-        run.read |= params.read
+        terms += part(trace, gamma, params, own)
+        trace.read |= params.read
     return terms
 
 
@@ -101,34 +105,38 @@ class CompiledMargin(BaseMargin):
 
         self._as_made = dict(enumerate(self.parts)), self._sampling_inputs
         with foreign_rng.watching(functions):
-            run, graph = self._rehearse()
+            trace, graph = self._abstract_trace()
         self._digest = queries.digest(graph)
-        numpy_idioms.refuse_slips(graph.jaxpr)
-        self._unmoved = level_notes.unmoved(graph.jaxpr, run)
+        numpy_idioms.refuse_mistakes(graph.jaxpr)
+        self._unmoved = level_notes.unmoved(graph.jaxpr, trace)
         doubtful = bool(out_of_range.suspects(graph.jaxpr))
         self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
         graph = None  # see `graphs.own_copy`
-        if queries.digest(self._rehearse()[1]) != self._digest:
+        if queries.digest(self._abstract_trace()[1]) != self._digest:
             raise frozen_randomness()
-        solvers = [agent.solve for agent, _ in run.policies.values()]
-        refuse_unread(self.params, read.union(run.read, *map(keywords, solvers)))
+        solvers = [agent.solve for agent, _ in trace.policies.values()]
+        refuse_unread(self.params, read.union(trace.read, *map(keywords, solvers)))
         self._has_policies = bool(solvers)
         spans = self.constraints.high - self.constraints.low
         if self._arithmetic.needs_64_bits(self._sampling_inputs):
-            precision.Arithmetic(self._rehearse(x64=True)[1]).refuse_overflow(self._sampling_inputs)
+            precision.Arithmetic(self._abstract_trace(x64=True)[1]).refuse_overflow(
+                self._sampling_inputs
+            )
         if doubtful:
             out_of_range.refuse_harmful(self.plan(), spans)
 
-    def _rehearse(self, made: Any = None, x64: bool = False) -> tuple[Run, Any]:
+    def _abstract_trace(self, made: Any = None, x64: bool = False) -> tuple[TraceState, Any]:
         parts, inputs = made or self._as_made
         with tracing(x64):
-            return rehearse(lambda run, *x: (_run_parts(parts, run, *x), run.faults), inputs, False)
+            return abstract_trace(
+                lambda trace, *x: (_run_parts(parts, trace, *x), trace.checks), inputs, False
+            )
 
     @property
     def _arithmetic(self) -> precision.Arithmetic:
         now = dict(enumerate(self.parts)), self._sampling_inputs
         return self._cache.get(
-            "arithmetic", now[1], lambda: precision.Arithmetic(self._rehearse(now)[1])
+            "arithmetic", now[1], lambda: precision.Arithmetic(self._abstract_trace(now)[1])
         )
 
     @cached_property
@@ -138,7 +146,7 @@ class CompiledMargin(BaseMargin):
 
     def _refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if queries.digest(self._rehearse()[1]) != self._digest:
+        if queries.digest(self._abstract_trace()[1]) != self._digest:
             raise ModelError(
                 "A variable that the model reads has changed since this margin was made. Make the "
                 "margin again, or pass the value through params. In a loop, bind it with "
@@ -176,9 +184,9 @@ class CompiledMargin(BaseMargin):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        slips = *foregone(self.constraints), *self._irrationality, *self._unmoved
+        mistakes = *foregone(self.constraints), *self._irrationality, *self._unmoved
         solved = [note for policies in self._policies if policies for note in policies.notes]
-        return (*slips, *self._remarks(), *dict.fromkeys(solved))
+        return (*mistakes, *self._remarks(), *dict.fromkeys(solved))
 
     @cached_property
     def _irrationality(self) -> tuple[str, ...]:
@@ -220,8 +228,8 @@ class CompiledMargin(BaseMargin):
         """A plan for the `wanted` constraints that is much cheaper, or else `current`."""
         return current
 
-    def model(self, run: Run, gamma: Array, inputs: Any) -> list[Term]:
-        return _run_parts(dict(enumerate(self.parts)), run, gamma, inputs)
+    def model(self, trace: TraceState, gamma: Array, inputs: Any) -> list[Term]:
+        return _run_parts(dict(enumerate(self.parts)), trace, gamma, inputs)
 
     def cases(self) -> Sequence[np.ndarray]:
         """The (agent, type, deviation) of each constraint, or one case that serves them all."""
@@ -267,7 +275,7 @@ class CompiledMargin(BaseMargin):
         except NotEnumerable:
             return False
         quick = sum(enumerator.cost for enumerator in enumerators) <= QUICK_COST
-        guessed = any(TOO_WIDE in rule for own in enumerators for rule in own.program.shapes.faults)
+        guessed = any(TOO_WIDE in rule for own in enumerators for rule in own.program.shapes.checks)
         return quick and (not guessed or self._lists_every_value())
 
     def _lists_every_value(self) -> bool:

@@ -24,7 +24,7 @@ from probmech.play.steps import Agent
 from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError
 
-MOST_CONSTRAINTS = 10**6
+MAX_CONSTRAINTS = 10**6
 
 
 def incentive_margin(
@@ -88,7 +88,7 @@ def incentive_margin(
     if ex_ante and types is not None:
         raise ModelError("ex_ante averages over all types, so it cannot take types= as well.")
     conditioning = None if ex_ante else choose(game)
-    agents = conditioning.anatomy.agents if conditioning else count_agents(game)
+    agents = conditioning.dependencies.agents if conditioning else count_agents(game)
     named = isinstance(deviations, Mapping)
     part = Incentives(
         game=game,
@@ -165,10 +165,10 @@ class IncentiveMargin(CompiledMargin):
         super().__init__([part], part.game.params)
         self.part, self.epsilon = part, epsilon
         self.weighted = bool(part.conditioning and part.conditioning.weighted)
-        if (count := math.prod(part.shape())) > MOST_CONSTRAINTS:
+        if (count := math.prod(part.shape())) > MAX_CONSTRAINTS:
             raise ModelError(
                 f"There are {count:,} (agent, type, deviation) triples; the limit is "
-                f"{MOST_CONSTRAINTS:,}. Check fewer with focal=, types= or deviations=, or let "
+                f"{MAX_CONSTRAINTS:,}. Check fewer with focal=, types= or deviations=, or let "
                 "pb.worst_deviation search them."
             )
         self._check()
@@ -246,7 +246,7 @@ class IncentiveMargin(CompiledMargin):
                     "Each deviation takes one fixed action whatever the type. One that depends on "
                     "the type could break sooner: pass it in deviations=, or drop ex_ante."
                 )
-        elif agents < part.conditioning.anatomy.agents:
+        elif agents < part.conditioning.dependencies.agents:
             yield f"Only agent(s) {', '.join(map(str, part.focal))} are checked."
         some_types = part.types is not None or isinstance(part.game.types, Interval)
         some_actions = part.rules or part.actions is not None

@@ -11,14 +11,14 @@ from probmech.engine.jaxpr import queries
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.compile_cache import LIGHT
 from probmech.engine.tracing.program import Cache, Program
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game, truthful
 from probmech.game.keywords import Params
 from probmech.game.spaces import describe
 from probmech.play.desired_play import playing
 from probmech.play.steps import Agent, settled
 
-MOST_DRAWS, MOST_WORK = 256, 2**20
+MAX_DRAWS, MAX_WORK = 256, 2**20
 CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
 UNMOVED = (
     "The margin does not depend on γ, so R can only be 0 or 1. If that is not meant, check that "
@@ -26,11 +26,11 @@ UNMOVED = (
 )
 
 
-def unmoved(jaxpr: Any, run: Run) -> tuple[str, ...]:
+def unmoved(jaxpr: Any, trace: TraceState) -> tuple[str, ...]:
     """A note if the level reaches no term of a rehearsal. Its last results are the faults."""
     by_level = queries.reached(jaxpr, jaxpr.invars[:1])
-    terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(run.faults))]
-    moved = run.policies or any(queries.depends(var, by_level) for var in terms)
+    terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(trace.checks))]
+    moved = trace.policies or any(queries.depends(var, by_level) for var in terms)
     return () if moved else (UNMOVED,)
 
 
@@ -61,18 +61,18 @@ def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray], x64: bool)
     """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
     program = Program(playing(game, agent, "strategy"), params, exact=False, x64=x64)
     shapes: Any = [getattr(x, "shape", None) for x in program.shapes.result]
-    mixed = any(need.path[0] == "strategy" for need in program.needs)
+    mixed = any(request.path[0] == "strategy" for request in program.requests)
     if mixed or None in shapes or shapes[1] != shapes[2]:
         return None
-    draws = int(np.clip(MOST_WORK // (queries.work(program.jaxpr) + 1), 1, MOST_DRAWS))
-    words = Noise(program.rows, draws).words(np.random.SeedSequence(0))
+    draws = int(np.clip(MAX_WORK // (queries.work(program.jaxpr) + 1), 1, MAX_DRAWS))
+    random_bits = Noise(program.rows, draws).random_bits(np.random.SeedSequence(0))
 
-    def kernel(params: Any, words: Array) -> list[Array]:
-        found = program.across(jnp.zeros(1), {}, params, words).result
+    def kernel(params: Any, random_bits: Array) -> list[Array]:
+        found = program.across(jnp.zeros(1), {}, params, random_bits).result
         full = (
             jnp.broadcast_to(x, (*shape, draws)) for x, shape in zip(found, shapes, strict=True)
         )
         return [jnp.moveaxis(x, -1, 0) for x in full]
 
-    compiled = program.compile("play at 0", kernel, params, words, options=LIGHT)
-    return lambda params: compiled(params, words)
+    compiled = program.compile("play at 0", kernel, params, random_bits, options=LIGHT)
+    return lambda params: compiled(params, random_bits)

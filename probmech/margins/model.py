@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from probmech.engine.tracing.handler import Stage, as_arrays
-from probmech.engine.tracing.program import rehearse, tracing
-from probmech.engine.tracing.trace_state import Run, Term
+from probmech.engine.tracing.handler import SiteHandler, as_arrays
+from probmech.engine.tracing.program import abstract_trace, tracing
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import Params, call, numeric_params
@@ -70,14 +70,16 @@ class Direct:
     def policies(self, params: Params, number: int) -> None:
         return None
 
-    def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]:
-        value = as_arrays(Stage(run, ("model",)).call(call, self.model, (gamma,), params), "model")
+    def __call__(self, trace: TraceState, gamma: Array, params: Params, inputs: Any) -> list[Term]:
+        value = as_arrays(
+            SiteHandler(trace, ("model",)).call(call, self.model, (gamma,), params), "model"
+        )
         if getattr(value, "ndim", 2) > 1 or not value.size:
             got = getattr(value, "shape", type(value).__name__)
             raise ModelError(f"The model must return a scalar or a vector, got {got}.")
         value = value.astype(float).ravel()
         require_columns(inputs["bounds"], len(value))
-        check_bounds(run, value, inputs["bounds"], "model's value", "bounds")
+        check_bounds(trace, value, inputs["bounds"], "model's value", "bounds")
         return [Term(value)]
 
 
@@ -92,12 +94,12 @@ class ModelMargin(CompiledMargin):
     def _list(self) -> Listing:
         (part,), (inputs,) = self.parts, self._sampling_inputs
 
-        def model(run: Run, gamma: Array, inputs: Any) -> Array:
-            return part(run, gamma, Params(inputs["params"]), inputs)[0].value
+        def model(trace: TraceState, gamma: Array, inputs: Any) -> Array:
+            return part(trace, gamma, Params(inputs["params"]), inputs)[0].value
 
         def size() -> int:
             with tracing(False):
-                return rehearse(model, inputs, exact=False)[1].out_avals[0].size
+                return abstract_trace(model, inputs, exact=False)[1].out_avals[0].size
 
         count = self._cache.get("size", inputs, size)
         ends = per_column(inputs["bounds"], count)

@@ -10,7 +10,7 @@ from jax import Array
 
 from probmech.core import validation
 from probmech.engine.tracing.program import Cache
-from probmech.engine.tracing.trace_state import Run, Term
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.game import Game, rational
@@ -138,16 +138,16 @@ class Objective:
     def policies(self, params: Params, number: int) -> Policies:
         return Policies(self.game, self.agent, params, self.cache, number, self.level)
 
-    def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]:
+    def __call__(self, trace: TraceState, gamma: Array, params: Params, inputs: Any) -> list[Term]:
         game = self.game.at(params)
         level = gamma if self.level is None else jnp.asarray(self.level, float)
-        scene = steps.draw_world(run, game)
-        steps.show_world(run, scene)
-        actions = act(run, game, self.agent, scene.types, level)
-        outcome = steps.outcome_of(run, game, scene, actions)
-        value = steps.score(run, game, "objective", self.objective, scene, outcome)
+        sampled = steps.draw_world(trace, game)
+        steps.show_world(trace, sampled)
+        actions = act(trace, game, self.agent, sampled.types, level)
+        outcome = steps.outcome_of(trace, game, sampled, actions)
+        value = steps.score(trace, game, "objective", self.objective, sampled, outcome)
         whose = "baseline's objective" if self.rival else "objective"
-        steps.check_bounds(run, value, inputs["bounds"], whose, "bounds")
+        steps.check_bounds(trace, value, inputs["bounds"], whose, "bounds")
         return [Term(-value if self.rival else value)]
 
 

@@ -24,7 +24,7 @@ from probmech.protocol import (
     Sums,
 )
 
-MOST_PER_CALL = 2**14  # draws; a simulator's own arrays grow with this
+MAX_PER_CALL = 2**14  # draws; a simulator's own arrays grow with this
 NUMBERS_PER_CALL = 2**20
 
 
@@ -135,7 +135,7 @@ class HostSampler:
     def __init__(self, margin: SimulatorMargin, rng: np.random.Generator) -> None:
         self._margin, self._rng = margin, rng
         self._count = len(margin.constraints.labels)
-        self._step = int(np.clip(NUMBERS_PER_CALL // self._count, 1, MOST_PER_CALL))
+        self._step = int(np.clip(NUMBERS_PER_CALL // self._count, 1, MAX_PER_CALL))
 
     def _calls(self, level: float, size: int) -> Iterable[Floats]:
         for done in range(0, size, self._step):

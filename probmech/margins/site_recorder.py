@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.engine.execution.kernel import lanes_for
+from probmech.engine.execution.kernel import batch_size_for
 from probmech.engine.execution.sampler import seed_stream
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.program import Program
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.margins.compiled import CompiledMargin
 from probmech.protocol import Floats
 
-MOST_LANES = 2**10
+MAX_BATCH = 2**10
 
 
-class Stories:
+class SiteRecorder:
     """An incentive margin has a story for each constraint; any other has one for all of them."""
 
     def __init__(self, margin: CompiledMargin, seed: np.random.SeedSequence) -> None:
@@ -27,29 +27,35 @@ class Stories:
         kernel, self._inputs, _ = margin.plan()
         self.cases: Sequence[np.ndarray] = margin.cases()
 
-        def model(run: Run, gamma: Array, inputs: Any) -> Any:
-            run.case = inputs[0]
-            terms = margin.model(run, gamma, inputs[1])
-            return sum(term.value for term in terms), terms[0].weight * jnp.ones(()), run.shown
+        def model(trace: TraceState, gamma: Array, inputs: Any) -> Any:
+            trace.case = inputs[0]
+            terms = margin.model(trace, gamma, inputs[1])
+            return sum(term.value for term in terms), terms[0].weight * jnp.ones(()), trace.shown
 
         example = np.zeros(3, int), self._inputs
         self._program = program = Program(model, example, exact=False, x64=kernel.program.x64)
-        self._noise = Noise(program.rows, min(lanes_for(program), MOST_LANES))
+        self._noise = Noise(program.rows, min(batch_size_for(program), MAX_BATCH))
 
-        def draw(gamma: Array, tables: Any, inputs: Any, words: Array) -> Any:
-            output = jax.vmap(program, in_axes=(None, None, None, 1))(gamma, tables, inputs, words)
-            return output.result, output.faulty
+        def draw(gamma: Array, tables: Any, inputs: Any, random_bits: Array) -> Any:
+            output = jax.vmap(program, in_axes=(None, None, None, 1))(
+                gamma, tables, inputs, random_bits
+            )
+            return output.result, output.failed
 
-        words = np.zeros((program.rows, self._noise.lanes), np.uint32)
-        self._draw = program.compile("stories", draw, np.float64(0), program.tables, example, words)
+        random_bits = np.zeros((program.rows, self._noise.batch_size), np.uint32)
+        self._draw = program.compile(
+            "stories", draw, np.float64(0), program.tables, example, random_bits
+        )
 
-    def tell(self, level: float, case: np.ndarray) -> tuple[Floats, Floats, dict[str, np.ndarray]]:
+    def record(
+        self, level: float, case: np.ndarray
+    ) -> tuple[Floats, Floats, dict[str, np.ndarray]]:
         """Values less the margin's offset, weights, and named details, each led by the draw."""
         arguments = np.float64(level), self._margin.tables(level), (case, self._inputs)
-        words = self._noise.words(next(self._seeds))
-        (value, weight, shown), faulty = self._draw(*arguments, words)
-        if faulty.any():
-            raise self._program.explain(*arguments, words[:, faulty.argmax()])
+        random_bits = self._noise.random_bits(next(self._seeds))
+        (value, weight, shown), failed = self._draw(*arguments, random_bits)
+        if failed.any():
+            raise self._program.explain(*arguments, random_bits[:, failed.argmax()])
         details = {
             jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf
             for path, leaf in jax.tree.leaves_with_path(shown)

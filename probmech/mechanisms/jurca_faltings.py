@@ -19,7 +19,7 @@ from probmech.mechanisms.signals import (
 )
 from probmech.protocol import Floats, ModelError
 
-FEWEST_AGENTS = 4
+MIN_AGENTS = 4
 # An inequality holds only by more than this, relative to its terms. In a symmetric world some are
 # exact ties, and letting rounding decide them would divide by almost 0.
 TIE = 1e-9
@@ -40,7 +40,7 @@ def _require_binary(world: StateWorld) -> None:
 
 
 def _agents(world: StateWorld, n: int | None) -> int:
-    return max(world.n, FEWEST_AGENTS) if n is None else count("n", n, least=FEWEST_AGENTS)
+    return max(world.n, MIN_AGENTS) if n is None else count("n", n, least=MIN_AGENTS)
 
 
 def _lone_dissent(world: StateWorld, n: int) -> Floats:

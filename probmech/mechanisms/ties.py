@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 
 from probmech.game.spaces import Rankings
 
-MOST_ENUMERATED = 6  # 720 orders
+MAX_ENUMERATED = 6  # 720 orders
 
 
 def lottery(n: int, name: str = "lottery") -> jax.Array:
@@ -22,7 +22,7 @@ def lottery(n: int, name: str = "lottery") -> jax.Array:
     >>> len(set(tickets.tolist()))
     100
     """
-    if n <= MOST_ENUMERATED:
+    if n <= MAX_ENUMERATED:
         return numpyro.sample(name, Rankings(n).uniform())
     # No shuffle, which would need a sort. The low digit only settles equal draws.
     return (luck(name, n) * min(2**23, 2**31 // n - 256)).astype(int) * n + jnp.arange(n)

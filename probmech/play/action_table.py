@@ -10,8 +10,8 @@ from jax import Array
 
 from probmech.engine.execution.enumeration import at_every_state
 from probmech.engine.tracing.compile_cache import LIGHT
-from probmech.engine.tracing.program import Cache, Program, Tables, first_fault
-from probmech.engine.tracing.trace_state import Run, unnumbered
+from probmech.engine.tracing.program import Cache, Program, Tables, first_failure
+from probmech.engine.tracing.trace_state import TraceState, unnumbered
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import Population
@@ -19,8 +19,8 @@ from probmech.game.spaces import Finite
 from probmech.play import steps
 from probmech.protocol import Floats, ModelError, NotEnumerable
 
-MOST_CELLS = 2**26  # states times types times actions
-MOST_TABULATED = 128  # values of a space
+MAX_CELLS = 2**26  # states times types times actions
+MAX_TABULATED = 128  # values of a space
 
 
 class ChoiceTable:
@@ -34,17 +34,17 @@ class ChoiceTable:
             )
         self._game = game
 
-        def model(run: Run, gamma: Array, inputs: Any) -> Array:
+        def model(trace: TraceState, gamma: Array, inputs: Any) -> Array:
             own: Any = game.at(Params(inputs["params"]))
             own_type = jnp.asarray(own.types.values)[inputs["type"]]
-            action = steps.decide(run, own, "agent", agent, own_type, inputs["index"], gamma)
+            action = steps.decide(trace, own, "agent", agent, own_type, inputs["index"], gamma)
             return own.actions.index(action)
 
         try:
             example = {"params": params, "type": np.int32(0), "index": np.int32(0)}
             self.program = Program(model, example, exact=True, x64=x64)
             self.states = math.prod(self.program.bases)
-            if self.states * game.types.size * game.actions.size > MOST_CELLS:
+            if self.states * game.types.size * game.actions.size > MAX_CELLS:
                 raise NotEnumerable("The table is too large.")
         except NotEnumerable as reason:
             raise NotEnumerable(
@@ -60,7 +60,9 @@ class ChoiceTable:
         def for_type(row: Array) -> Any:
             inputs = {"params": params, "type": row, "index": jnp.int32(index)}
             output = at_every_state(self.program, gamma, tables, inputs)
-            return output.chance @ jax.nn.one_hot(output.result, game.actions.size), output.faults
+            return output.probability @ jax.nn.one_hot(
+                output.result, game.actions.size
+            ), output.checks
 
         return jax.vmap(for_type)(jnp.arange(game.types.size, dtype=jnp.int32))
 
@@ -70,8 +72,8 @@ class ChoiceTable:
         self._compiled = self._compiled or self.program.compile(
             "choices", self.__call__, *arguments, options=LIGHT
         )
-        table, faults = self._compiled(*arguments)
-        if error := first_fault(faults, gamma):
+        table, checks = self._compiled(*arguments)
+        if error := first_failure(checks, gamma):
             raise error
         return table
 
@@ -81,26 +83,26 @@ def choice_table(game: Game, agent: Any, cache: Cache) -> ChoiceTable:
     return cache.get(("choices", agent), params, lambda: ChoiceTable(game, agent, params, True))
 
 
-def act(run: Run, game: Game, agent: steps.Agent, types: Any, gamma: Array) -> Any:
+def act(trace: TraceState, game: Game, agent: steps.Agent, types: Any, gamma: Array) -> Any:
     """As `play.act`. Under enumeration, count an agent's actions if its noise has more states."""
-    table = _worth_tabulating(game, agent) if run.exact else None
+    table = _worth_tabulating(game, agent) if trace.exact else None
     if table is None:
-        return steps.act(run, game, agent, types, gamma)
+        return steps.act(trace, game, agent, types, gamma)
     spaces: Any = game
     everyone, rows = jnp.arange(len(types)), jax.vmap(spaces.types.index)(types)
-    probs, faults = jax.vmap(lambda index: table(gamma, {}, game.params.copy(), index))(everyone)
-    for message, fault in sorted(faults.items()):
-        broken, value = (x.reshape(*probs.shape[:2], -1) for x in fault)
+    probs, checks = jax.vmap(lambda index: table(gamma, {}, game.params.copy(), index))(everyone)
+    for message, check in sorted(checks.items()):
+        broken, value = (x.reshape(*probs.shape[:2], -1) for x in check)
         quoted = jnp.where(broken, value, -jnp.inf).max(-1)[everyone, rows]
-        run.require(~broken.any(-1)[everyone, rows], unnumbered(message), quoted)
-    columns = run.noise(("agent",), everyone.shape, spaces.actions.size)
-    run.chance = run.chance * probs[everyone, rows, columns].prod()
+        trace.require(~broken.any(-1)[everyone, rows], unnumbered(message), quoted)
+    columns = trace.noise(("agent",), everyone.shape, spaces.actions.size)
+    trace.probability = trace.probability * probs[everyone, rows, columns].prod()
     return jnp.asarray(spaces.actions.values)[columns]
 
 
 def _worth_tabulating(game: Game, agent: steps.Agent) -> ChoiceTable | None:
     spaces: Any = game.types, game.actions
-    listed = all(isinstance(space, Finite) and space.size <= MOST_TABULATED for space in spaces)
+    listed = all(isinstance(space, Finite) and space.size <= MAX_TABULATED for space in spaces)
     if not listed or isinstance(agent, Population):
         return None
     table = ChoiceTable(game, agent, game.params.copy(), x64=True)

@@ -14,18 +14,18 @@ from jax import Array
 from probmech.core.numerics import ROUNDING
 from probmech.engine.jaxpr import queries
 from probmech.engine.random import distributions
-from probmech.engine.tracing.program import rehearse, tracing
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.program import abstract_trace, tracing
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game, independent
 from probmech.game.keywords import Params, keywords
 from probmech.game.spaces import Finite
 from probmech.play.independence import refuse_dependence
-from probmech.play.steps import Scene, draw_world, replace_one
+from probmech.play.steps import WorldSample, draw_world, replace_one
 from probmech.protocol import ModelError
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Dependencies:
     """How a world's types depend on its sites."""
 
     agents: int
@@ -38,48 +38,58 @@ class Anatomy:
 
 
 def count_agents(game: Game) -> int:
-    def zeros(run: Run, _: Array, params: Any) -> Array:
-        return jnp.zeros(draw_world(run, game.at(Params(params))).agents)
+    def zeros(trace: TraceState, _: Array, params: Any) -> Array:
+        return jnp.zeros(draw_world(trace, game.at(Params(params))).agents)
 
     with tracing(False):
-        return rehearse(zeros, game.params.copy(), exact=False)[1].out_avals[0].size
+        return abstract_trace(zeros, game.params.copy(), exact=False)[1].out_avals[0].size
 
 
-def dissect(game: Game) -> Anatomy:
+def find_dependencies(game: Game) -> Dependencies:
     """Find out, from the traced graph, which sites the types depend on."""
-    scenes: list[Scene] = []
+    samples: list[WorldSample] = []
 
-    def world(run: Run, params: Any) -> Any:
-        scenes.append(draw_world(run, game.at(Params(params))))
-        return scenes[-1].types, dict(scenes[-1].sites)
+    def world(trace: TraceState, params: Any) -> Any:
+        samples.append(draw_world(trace, game.at(Params(params))))
+        return samples[-1].types, dict(samples[-1].sites)
 
     params = game.params.copy()
     with tracing(False):
-        run, _ = rehearse(lambda run, _, params: world(run, params), params, exact=False)
-        feed = {need: jax.ShapeDtypeStruct(need.shape, jnp.uint32) for need in sorted(run.needs)}
-        jaxpr = jax.make_jaxpr(lambda feed, own: world(Run(False, feed), own))(feed, params).jaxpr
-    scene, site = scenes[0], scenes[0].returned
-    if site and len(scene.laws[site].event_shape) >= scene.types.ndim:
+        trace, _ = abstract_trace(
+            lambda trace, _, params: world(trace, params), params, exact=False
+        )
+        feed = {
+            request: jax.ShapeDtypeStruct(request.shape, jnp.uint32)
+            for request in sorted(trace.requests)
+        }
+        jaxpr = jax.make_jaxpr(lambda feed, own: world(TraceState(False, feed), own))(
+            feed, params
+        ).jaxpr
+    sampled, site = samples[0], samples[0].returned
+    if site and len(sampled.site_distributions[site].event_shape) >= sampled.types.ndim:
         site = None  # one joint draw, such as a multivariate normal
     type_var, *site_vars = jaxpr.outvars
-    value_of = dict(zip(sorted(scene.sites), site_vars, strict=True))
+    value_of = dict(zip(sorted(sampled.sites), site_vars, strict=True))
     # Each site has noise of its own, so following the noise follows the site.
     fed = {
-        need: queries.reached(jaxpr, [var]) for need, var in zip(feed, jaxpr.invars, strict=False)
+        request: queries.reached(jaxpr, [var])
+        for request, var in zip(feed, jaxpr.invars, strict=False)
     }
     fed = {
-        need: to
-        for need, to in fed.items()
-        if need.path[1] != site and queries.depends(type_var, to)
+        request: to
+        for request, to in fed.items()
+        if request.path[1] != site and queries.depends(type_var, to)
     }
-    parents, from_parents = {need.path[1] for need in fed}, set().union(*fed.values())
+    parents, from_parents = {request.path[1] for request in fed}, set().union(*fed.values())
     after = queries.reached(jaxpr, [value_of.pop(site)]) if site else set()
-    return Anatomy(
-        agents=scene.agents,
+    return Dependencies(
+        agents=sampled.agents,
         site=site,
-        discrete=bool(site and scene.laws[site].support.is_discrete),
+        discrete=bool(site and sampled.site_distributions[site].support.is_discrete),
         parents=frozenset(parents),
-        shared_parent=any(scene.agents not in jnp.shape(scene.sites.get(p, 0)) for p in parents),
+        shared_parent=any(
+            sampled.agents not in jnp.shape(sampled.sites.get(p, 0)) for p in parents
+        ),
         entangled=frozenset(n for n, var in value_of.items() if queries.depends(var, from_parents)),
         has_children=any(queries.depends(var, after) for var in value_of.values()),
     )
@@ -96,72 +106,79 @@ class Conditioning:
     """
 
     way: Literal["pin", "match", "replace", "given"]
-    anatomy: Anatomy
+    dependencies: Dependencies
 
     @property
     def weighted(self) -> bool:
-        return self.way == "match" or (self.way == "pin" and bool(self.anatomy.parents))
+        return self.way == "match" or (self.way == "pin" and bool(self.dependencies.parents))
 
     def apply(
-        self, run: Run, game: Game, scene: Scene | None, index: Any, own_type: Array
-    ) -> tuple[Scene, Any]:
+        self,
+        trace: TraceState,
+        game: Game,
+        sampled: WorldSample | None,
+        index: Any,
+        own_type: Array,
+    ) -> tuple[WorldSample, Any]:
         """The world given that agent `index` has `own_type`, and the weight of this draw."""
-        if scene is None:
-            scene = draw_world(run, game, index, own_type)
+        if sampled is None:
+            sampled = draw_world(trace, game, index, own_type)
             message = "`given` must return the given type at the given index, but gave {value}."
-            run.require(same(scene.types[index], own_type), message, scene.types[index].max())
-            return scene, 1.0
-        if self.way == "match" or (self.way == "pin" and run.exact):
-            return scene, same(scene.types[index], own_type).astype(float)
-        weight = self.likelihood(game, scene, index, own_type) if self.weighted else 1.0
-        types = replace_one(scene.types, index, _like(own_type, scene.types, game))
-        site = self.anatomy.site
-        if site and self.anatomy.has_children:
+            trace.require(same(sampled.types[index], own_type), message, sampled.types[index].max())
+            return sampled, 1.0
+        if self.way == "match" or (self.way == "pin" and trace.exact):
+            return sampled, same(sampled.types[index], own_type).astype(float)
+        weight = self.likelihood(game, sampled, index, own_type) if self.weighted else 1.0
+        types = replace_one(sampled.types, index, _like(own_type, sampled.types, game))
+        site = self.dependencies.site
+        if site and self.dependencies.has_children:
             # A type that cannot follow from this draw may give its children illegal parameters.
-            redraw = partial(draw_world, run, game, fixed={site: types})
-            return run.branch(("world",), redraw, weight > 0), weight
-        sites = {**scene.sites, site: types} if site else scene.sites
-        return scene._replace(types=types, sites=sites), weight
+            redraw = partial(draw_world, trace, game, fixed={site: types})
+            return trace.branch(("world",), redraw, weight > 0), weight
+        sites = {**sampled.sites, site: types} if site else sampled.sites
+        return sampled._replace(types=types, sites=sites), weight
 
-    def likelihood(self, game: Game, scene: Scene, index: Any, own_type: Array) -> Array:
+    def likelihood(self, game: Game, sampled: WorldSample, index: Any, own_type: Array) -> Array:
         """How likely the type is in this draw. For a continuous type, whether it is possible."""
-        if self.anatomy.site is None:
-            return same(scene.types[index], own_type).astype(float)
-        law = scene.laws[self.anatomy.site]
-        everyone = jnp.broadcast_to(_like(own_type, scene.types, game), scene.types.shape)
-        if self.anatomy.discrete:
-            return distributions.probability(law, everyone)[index].prod()
+        if self.dependencies.site is None:
+            return same(sampled.types[index], own_type).astype(float)
+        distribution = sampled.site_distributions[self.dependencies.site]
+        everyone = jnp.broadcast_to(_like(own_type, sampled.types, game), sampled.types.shape)
+        if self.dependencies.discrete:
+            return distributions.probability(distribution, everyone)[index].prod()
         nudge = ROUNDING * (1 + abs(everyone))  # a grid's end may round to just outside
-        near = [distributions.supports(law, everyone + step) for step in (-nudge, 0, nudge)]
+        near = [
+            distributions.supports(distribution, everyone + step) for step in (-nudge, 0, nudge)
+        ]
         return jnp.array(near).any(0)[index].all().astype(float)
 
 
 def choose(game: Game) -> Conditioning:
-    anatomy = dissect(game)
+    dependencies = find_dependencies(game)
     if game.given is not None and game.given is not independent:
-        return Conditioning("given", anatomy)
-    if anatomy.site and (anatomy.discrete or not anatomy.parents):
-        return Conditioning("pin", anatomy)
+        return Conditioning("given", dependencies)
+    if dependencies.site and (dependencies.discrete or not dependencies.parents):
+        return Conditioning("pin", dependencies)
     if game.given is independent:
-        if anatomy.site and anatomy.shared_parent and anatomy.agents > 1:
+        if dependencies.site and dependencies.shared_parent and dependencies.agents > 1:
             raise ModelError(
-                f"given=pb.independent, but all types depend on {sorted(anatomy.parents)}, so one "
-                "type is news about the rest. Pass given=, a function (index, own_type) that "
+                f"given=pb.independent, but all types depend on {sorted(dependencies.parents)}, so "
+                "one type is news about the rest. Pass given=, a function (index, own_type) that "
                 "draws the world conditional on that type."
             )
         read = {
             name for reader in (game.mechanism, game.utility) if reader for name in keywords(reader)
         }
-        if stale := sorted(read & anatomy.entangled):
+        if stale := sorted(read & dependencies.entangled):
             raise ModelError(
                 f"given=pb.independent replaces one type and nothing else, but the game also reads "
                 f"the site {stale[0]!r}, which is tied to the types. Compute it from the types, or "
                 "pass given=, a function (index, own_type) that draws the conditional world."
             )
         refuse_dependence(game)
-        return Conditioning("replace", anatomy)
+        return Conditioning("replace", dependencies)
     if isinstance(game.types, Finite):
-        return Conditioning("match", anatomy)
+        return Conditioning("match", dependencies)
     raise ModelError(
         "The types are continuous and are not an independent site that the world returns, so they "
         "cannot be conditioned on automatically. Pass given=pb.independent if one agent's type "

@@ -10,8 +10,8 @@ from jax import Array
 
 from probmech.engine.execution.enumeration import every_state
 from probmech.engine.jaxpr import queries
-from probmech.engine.tracing.program import Cache, Program, rehearse, tracing
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.program import Cache, Program, abstract_trace, tracing
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, keywords
 from probmech.game.policy import Population
@@ -20,7 +20,7 @@ from probmech.play.conditioning import Conditioning, same
 from probmech.play.steps import Agent, decide, draw_world
 from probmech.protocol import Floats, Mask, NotEnumerable
 
-MOST_SURVEYED = 2**24  # states times the work for each
+MAX_SURVEYED = 2**24  # states times the work for each
 
 
 def _over_cases(one: Callable[[Array, Array], Any], inputs: Any) -> Any:
@@ -30,28 +30,31 @@ def _over_cases(one: Callable[[Array, Array], Any], inputs: Any) -> Any:
 def largest_weights(game: Game, conditioning: Conditioning, inputs: Any, cache: Cache) -> Floats:
     """The most weight that each (agent, type) can get: 0 if it is impossible, 1 if unknown."""
     inputs = {name: inputs[name] for name in ("params", "focal", "types")}
-    anatomy, unknown = conditioning.anatomy, np.ones((len(inputs["focal"]), len(inputs["types"])))
+    dependencies, unknown = (
+        conditioning.dependencies,
+        np.ones((len(inputs["focal"]), len(inputs["types"]))),
+    )
 
-    def weights(run: Run, _: Array, inputs: Any) -> Array:
+    def weights(trace: TraceState, _: Array, inputs: Any) -> Array:
         own = game.at(Params(inputs["params"]))
-        scene = draw_world(run, own, only=anatomy.parents)
-        return _over_cases(lambda i, t: conditioning.likelihood(own, scene, i, t), inputs)
+        sampled = draw_world(trace, own, only=dependencies.parents)
+        return _over_cases(lambda i, t: conditioning.likelihood(own, sampled, i, t), inputs)
 
     def build() -> Any:
         try:
             program = Program(weights, inputs, exact=True, x64=True)
         except NotEnumerable:
             return None
-        if math.prod(program.bases) * queries.work(program.jaxpr) > MOST_SURVEYED:
+        if math.prod(program.bases) * queries.work(program.jaxpr) > MAX_SURVEYED:
             return None
         return every_state(program, inputs, checked=False)
 
-    knowable = anatomy.site is not None or isinstance(game.types, Finite)
+    knowable = dependencies.site is not None or isinstance(game.types, Finite)
     survey = cache.get("weights", inputs, build) if knowable else None
     if survey is None:
         return unknown
-    weights_by_state, chance = survey(inputs)
-    found = np.where(chance > 0, weights_by_state, 0).max(-1)
+    weights_by_state, probability = survey(inputs)
+    found = np.where(probability > 0, weights_by_state, 0).max(-1)
     # Illegal parameters can make every type look impossible. The first draw will name them.
     return found if found.max() > 0 and found.min() >= 0 else unknown
 
@@ -64,13 +67,13 @@ def repeats_desired(
     `roles` names the stage of each deviation, or of all. One that samples is never sure.
     """
 
-    def compare(run: Run, _: Array, inputs: Any) -> Array:
+    def compare(trace: TraceState, _: Array, inputs: Any) -> Array:
         own = game.at(Params(inputs["params"]))
 
         def one(index: Array, own_type: Array) -> Array:
-            rehearsal = Run(False)
-            desired, deviations = choices(rehearsal, own, index, own_type, inputs.get("actions"))
-            random = {need.path[0] for need in rehearsal.needs}
+            dry_run = TraceState(False)
+            desired, deviations = choices(dry_run, own, index, own_type, inputs.get("actions"))
+            random = {request.path[0] for request in dry_run.requests}
             certain = np.array([not random & {"strategy", role} for role in roles])
             return jax.vmap(lambda action: same(desired, action))(deviations) & certain
 
@@ -85,10 +88,10 @@ def repeats_desired(
 def desired_actions(game: Game, inputs: Any, cache: Cache) -> np.ndarray:
     """Over (agent, type), the desired action; for a mixed strategy, one that it may take."""
 
-    def desired(run: Run, _: Array, inputs: Any) -> Array:
+    def desired(trace: TraceState, _: Array, inputs: Any) -> Array:
         own = game.at(Params(inputs["params"]))
         return _over_cases(
-            lambda i, t: decide(Run(False), own, "strategy", own.strategy, t, i), inputs
+            lambda i, t: decide(TraceState(False), own, "strategy", own.strategy, t, i), inputs
         )
 
     def build() -> Any:
@@ -102,14 +105,14 @@ def treats_all_alike(game: Game, agent: Agent) -> bool:
     if isinstance(agent, Population):
         return False
 
-    def action(run: Run, gamma: Array, inputs: Any) -> Any:
+    def action(trace: TraceState, gamma: Array, inputs: Any) -> Any:
         own = game.at(Params(inputs[0]))
-        own_type = jax.tree.map(lambda leaf: leaf[0], draw_world(run, own).types)
-        return decide(run, own, "agent", agent, own_type, inputs[1], gamma)
+        own_type = jax.tree.map(lambda leaf: leaf[0], draw_world(trace, own).types)
+        return decide(trace, own, "agent", agent, own_type, inputs[1], gamma)
 
     if not {"index", "game"} & keywords(agent).keys():
         return True
     with tracing(False):
-        jaxpr = rehearse(action, (game.params.copy(), 0), exact=False)[1].jaxpr
+        jaxpr = abstract_trace(action, (game.params.copy(), 0), exact=False)[1].jaxpr
     by_index = queries.reached(jaxpr, jaxpr.invars[-1:])
     return not any(queries.depends(var, by_index) for var in jaxpr.outvars)

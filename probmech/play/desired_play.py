@@ -6,7 +6,7 @@ from jax import Array
 
 from probmech.engine.tracing.handler import each_agent
 from probmech.engine.tracing.program import Model
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.play import steps
@@ -19,12 +19,12 @@ def playing(game: Game, agent: Agent, strategy: str = "agent") -> Model:
     The strategy's stage is named `strategy`. By default it shares the agent's noise.
     """
 
-    def model(run: Run, gamma: Array, params: Any) -> Any:
+    def model(trace: TraceState, gamma: Array, params: Any) -> Any:
         own = game.at(Params(params))
-        types = steps.draw_world(run, own).types
+        types = steps.draw_world(trace, own).types
         desired = each_agent(
-            run, (strategy,), lambda t, index: own.call(own.strategy, t, index=index), types
+            trace, (strategy,), lambda t, index: own.call(own.strategy, t, index=index), types
         )
-        return types, desired, steps.act(run, own, agent, types, gamma, check=False)
+        return types, desired, steps.act(trace, own, agent, types, gamma, check=False)
 
     return model

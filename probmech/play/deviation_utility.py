@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from probmech.engine.tracing.program import Cache
-from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Run, Term
+from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Term, TraceState
 from probmech.game import bounds
 from probmech.game.game import Game
 from probmech.game.keywords import Params
@@ -20,7 +20,7 @@ from probmech.play import steps
 from probmech.play.action_table import act
 from probmech.play.conditioning import Conditioning
 from probmech.play.constraint_filter import largest_weights
-from probmech.play.steps import Agent, Scene
+from probmech.play.steps import Agent, WorldSample
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,79 +68,102 @@ class Gains:
             "ceiling": largest_weights(self.game, self.conditioning, inputs, self.cache)
         }
 
-    def __call__(self, run: Run, gamma: Array, params: Params, inputs: Any) -> list[Term]:
+    def __call__(self, trace: TraceState, gamma: Array, params: Params, inputs: Any) -> list[Term]:
         game = self.game.at(params)
         way = self.conditioning.way if self.conditioning else "match"
-        scene = None if way == "given" else steps.draw_world(run, game)
+        sampled = None if way == "given" else steps.draw_world(trace, game)
         # The others' actions serve every type, unless they can see the focal one.
         shared = None
-        if scene and (way == "match" or not isinstance(self.agent, Population)):
-            shared = self.others(run, game, scene, gamma, inputs)
-        return self.against(run, game, scene, shared, gamma, inputs)
+        if sampled and (way == "match" or not isinstance(self.agent, Population)):
+            shared = self.others(trace, game, sampled, gamma, inputs)
+        return self.against(trace, game, sampled, shared, gamma, inputs)
 
     def against(
-        self, run: Run, game: Game, scene: Scene | None, shared: Any, gamma: Array, inputs: Any
+        self,
+        trace: TraceState,
+        game: Game,
+        sampled: WorldSample | None,
+        shared: Any,
+        gamma: Array,
+        inputs: Any,
     ) -> list[Term]:
         """The terms, given the world and the others' actions where all types share those."""
 
         def for_type(index: Any, own_type: Array, ceiling: Array, actions: Any) -> list[Term]:
-            seen = self._condition(run, game, scene, index, own_type, ceiling)
-            others = self.others(run, game, seen, gamma, inputs) if shared is None else shared
-            return self._terms(run, game, seen, index, others, actions, inputs)
+            seen = self._condition(trace, game, sampled, index, own_type, ceiling)
+            others = self.others(trace, game, seen, gamma, inputs) if shared is None else shared
+            return self._terms(trace, game, seen, index, others, actions, inputs)
 
         def for_agent(index: Any, ceilings: Array) -> list[Term]:
             cases, actions = (inputs["types"], ceilings), inputs.get("actions")
             if self.paired:
-                return run.alternatives(TYPES, partial(for_type, index), *cases, actions)
-            return run.alternatives(TYPES, partial(for_type, index, actions=actions), *cases)
+                return trace.alternatives(TYPES, partial(for_type, index), *cases, actions)
+            return trace.alternatives(TYPES, partial(for_type, index, actions=actions), *cases)
 
         if len(self.focal) == 1:  # a constant index lets XLA skip the others' utilities
-            return run.alone(for_agent, int(self.focal[0]), inputs["ceiling"][0])
-        return run.alternatives(AGENTS, for_agent, inputs["focal"], inputs["ceiling"])
+            return trace.alone(for_agent, int(self.focal[0]), inputs["ceiling"][0])
+        return trace.alternatives(AGENTS, for_agent, inputs["focal"], inputs["ceiling"])
 
-    def others(self, run: Run, game: Game, scene: Scene, gamma: Array, inputs: Any) -> Any:
-        return act(run, game, self.agent, scene.types, gamma)
+    def others(
+        self, trace: TraceState, game: Game, sampled: WorldSample, gamma: Array, inputs: Any
+    ) -> Any:
+        return act(trace, game, self.agent, sampled.types, gamma)
 
     def _condition(
-        self, run: Run, game: Game, scene: Any, index: Any, own_type: Array, ceiling: Array
-    ) -> Scene:
+        self,
+        trace: TraceState,
+        game: Game,
+        sampled: Any,
+        index: Any,
+        own_type: Array,
+        ceiling: Array,
+    ) -> WorldSample:
         if self.conditioning is None:
-            return scene
-        run.chance = (ceiling > 0) * 1.0  # nothing can be at fault for an impossible type
-        scene, weight = self.conditioning.apply(run, game, scene, index, own_type)
+            return sampled
+        trace.probability = (ceiling > 0) * 1.0  # nothing can be at fault for an impossible type
+        sampled, weight = self.conditioning.apply(trace, game, sampled, index, own_type)
         if self.conditioning.weighted:
             weight = jnp.minimum(weight / jnp.where(ceiling > 0, ceiling, 1), 1)
-        run.chance = run.chance * weight
-        return scene
+        trace.probability = trace.probability * weight
+        return sampled
 
     def choices(
-        self, run: Run, game: Game, index: Any, own_type: Array, actions: Any
+        self, trace: TraceState, game: Game, index: Any, own_type: Array, actions: Any
     ) -> tuple[Any, Any]:
         """The desired action, and the deviations along a leading axis."""
-        desired = steps.decide(run, game, "strategy", game.strategy, own_type, index)
+        desired = steps.decide(trace, game, "strategy", game.strategy, own_type, index)
         if self.rules is None:
             return desired, actions
         mapped = [
-            steps.decide(run, game, role, rule, own_type, index)
+            steps.decide(trace, game, role, rule, own_type, index)
             for role, rule in zip(self.roles, self.rules.values(), strict=True)
         ]
         return desired, jax.tree.map(lambda *leaves: jnp.stack(leaves), *mapped)
 
     def _terms(
-        self, run: Run, game: Game, scene: Scene, index: Any, others: Any, actions: Any, inputs: Any
+        self,
+        trace: TraceState,
+        game: Game,
+        sampled: WorldSample,
+        index: Any,
+        others: Any,
+        actions: Any,
+        inputs: Any,
     ) -> list[Term]:
-        own_type = jax.tree.map(lambda leaf: leaf[index], scene.types)
-        steps.show_world(run, scene)
-        desired, deviations = self.choices(run, game, index, own_type, actions)
+        own_type = jax.tree.map(lambda leaf: leaf[index], sampled.types)
+        steps.show_world(trace, sampled)
+        desired, deviations = self.choices(trace, game, index, own_type, actions)
 
         def utility(action: Any) -> Term:
-            outcome = steps.outcome_of(run, game, scene, steps.replace_one(others, index, action))
-            value = steps.score(run, game, "utility", game.utility, scene, outcome)[index]
-            steps.check_bounds(run, value, inputs["bounds"], "utility", "utility_bounds")
+            outcome = steps.outcome_of(
+                trace, game, sampled, steps.replace_one(others, index, action)
+            )
+            value = steps.score(trace, game, "utility", game.utility, sampled, outcome)[index]
+            steps.check_bounds(trace, value, inputs["bounds"], "utility", "utility_bounds")
             return Term(self.felt(value, inputs))
 
-        staying = run.alone(utility, desired)
-        leaving = run.alternatives(DEVIATIONS, utility, deviations)
+        staying = trace.alone(utility, desired)
+        leaving = trace.alternatives(DEVIATIONS, utility, deviations)
         return [
             Term(staying.value[None], staying.weight[None]),
             Term(-leaving.value, leaving.weight),

@@ -7,30 +7,35 @@ from jax import Array
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.compile_cache import LIGHT
 from probmech.engine.tracing.program import Program
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.play.steps import draw_world
 from probmech.protocol import ModelError
 
-DRAWS, MOST_AGENTS, MOST_ROWS = 4096, 8, 2**12
+DRAWS, MAX_AGENTS, MAX_ROWS = 4096, 8, 2**12
 SURE = 6.5  # standard errors; independent types are refused less than once in 10**7 worlds
 
 
 def refuse_dependence(game: Game) -> None:
     """Look for a correlation between two agents' types, each cut at its quartiles."""
 
-    def first_types(run: Run, _: Array, params: dict[str, Array]) -> Array:
-        types = draw_world(run, game.at(Params(params))).types[:MOST_AGENTS]
+    def first_types(trace: TraceState, _: Array, params: dict[str, Array]) -> Array:
+        types = draw_world(trace, game.at(Params(params))).types[:MAX_AGENTS]
         return types.reshape(len(types), -1)[:, 0]
 
     params = game.params.copy()
     program = Program(first_types, params, exact=False, x64=False)
-    if program.rows > MOST_ROWS:
+    if program.rows > MAX_ROWS:
         return
-    words = Noise(program.rows, DRAWS).words(np.random.SeedSequence(0))
+    random_bits = Noise(program.rows, DRAWS).random_bits(np.random.SeedSequence(0))
     draw = jax.vmap(lambda own, noise: program(0.0, {}, own, noise).result, in_axes=(None, 1))
-    types = program.compile("first types", draw, params, words, options=LIGHT)(params, words) * 1.0
+    types = (
+        program.compile("first types", draw, params, random_bits, options=LIGHT)(
+            params, random_bits
+        )
+        * 1.0
+    )
     low, middle, high = np.quantile(types, [0.25, 0.5, 0.75], axis=0)
     for event in (types > middle, (types > low) & (types <= high)):
         # Correlations of rare events are far from normal, so those agents are left out.

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from probmech.core.numerics import ROUNDING
-from probmech.engine.tracing.handler import Stage, as_arrays, each_agent
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.handler import SiteHandler, as_arrays, each_agent
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game import bounds
 from probmech.game.game import Game
 from probmech.game.keywords import Params, located
@@ -23,12 +23,12 @@ Agent = Callable[..., Any] | Population
 WIDEST_WINDOW = 128
 
 
-class Scene(NamedTuple):
+class WorldSample(NamedTuple):
     """One draw of the world."""
 
     types: Any
     sites: Mapping[str, Array]
-    laws: Mapping[str, Any]
+    site_distributions: Mapping[str, Any]
     returned: str | None  # the site that the world returned as it is, if any
 
     @property
@@ -70,11 +70,11 @@ def settled(game: Game, params: Params) -> Any:
     return game
 
 
-def draw_world(run: Run, game: Game, *given: Any, **options: Any) -> Scene:
+def draw_world(trace: TraceState, game: Game, *given: Any, **options: Any) -> WorldSample:
     """The world; or with `given` = (index, own type), the game's conditional world."""
     role, function = ("given", game.given) if given else ("world", game.world)
-    stage = Stage(run, (role,), **options)
-    result = stage.call(game.call, function, *given)
+    handler = SiteHandler(trace, (role,), **options)
+    result = handler.call(game.call, function, *given)
     types = as_arrays(result, role)
     shapes = [leaf.shape for leaf in jax.tree.leaves(types)]
     if not all(shapes) or len({shape[0] for shape in shapes}) != 1 or not shapes[0][0]:
@@ -82,56 +82,60 @@ def draw_world(run: Run, game: Game, *given: Any, **options: Any) -> Scene:
             f"The {role} must return every agent's type, with the agent as the leading axis; got "
             f"shape {shapes[0] if shapes else ()}. Sample under numpyro.plate('agents', n)."
         )
-    if clash := sorted(set(stage.sites) & set(game.params)):
+    if clash := sorted(set(handler.sites) & set(game.params)):
         raise ModelError(
             f"{clash[0]!r} names both a parameter and a site of the {role}. Rename one. "
-            f"Parameters: {sorted(game.params)}; sites: {sorted(stage.sites)}."
+            f"Parameters: {sorted(game.params)}; sites: {sorted(handler.sites)}."
         )
     if "only" not in options:
-        types = as_members(run, game.types, types, f"type from the {role}")
-    returned = next((name for name in stage.laws if stage.sites[name] is result), None)
-    return Scene(types, stage.sites, stage.laws, returned)
+        types = as_members(trace, game.types, types, f"type from the {role}")
+    returned = next(
+        (name for name in handler.site_distributions if handler.sites[name] is result), None
+    )
+    return WorldSample(types, handler.sites, handler.site_distributions, returned)
 
 
-def as_members(run: Run, space: Space | None, members: Any, what: str) -> Any:
+def as_members(trace: TraceState, space: Space | None, members: Any, what: str) -> Any:
     """`members` as `space` lists them. Each must be in it, or at least not be NaN."""
     if space is None:
         for leaf in jax.tree.leaves(members):
             if jnp.issubdtype(leaf.dtype, jnp.floating):
-                run.require(leaf == leaf, f"Some {what} is {{value}}.", leaf)
+                trace.require(leaf == leaf, f"Some {what} is {{value}}.", leaf)
         return members
     if not isinstance(members, Array):
         raise ModelError(f"Each {what} must be a number or a row, to lie in a space; got a dict.")
     if (shape := members.shape[1:]) != space.shape:
-        cure = "The agent is the leading axis; nested plates put the outer one last."
+        hint = "The agent is the leading axis; nested plates put the outer one last."
         if what.startswith("action"):
-            cure = "An agent or a strategy acts for one participant, so it needs no plate."
+            hint = "An agent or a strategy acts for one participant, so it needs no plate."
         raise ModelError(
             f"Each {what} has shape {shape}, but the declared space holds values of shape "
-            f"{space.shape}. {cure}"
+            f"{space.shape}. {hint}"
         )
     inside = jax.vmap(space.contains)(members)
     worst = members.reshape(len(members), -1).max(1) if shape else members
     quoted = "a row with the largest entry {value}" if shape else "{value}"
     message = f"Some {what} is outside its declared space: got {quoted}. Clip it, or declare more."
-    run.require(inside, message, worst)
+    trace.require(inside, message, worst)
     return jax.vmap(space.snap)(members) if isinstance(space, Finite) else members
 
 
-def act(run: Run, game: Game, agent: Agent, types: Any, gamma: Array, check: bool = True) -> Any:
+def act(
+    trace: TraceState, game: Game, agent: Agent, types: Any, gamma: Array, check: bool = True
+) -> Any:
     """Every agent's action at level `gamma`."""
-    run.window = _window(game)
+    trace.window = _window(game)
     if isinstance(agent, Population):
-        stage = Stage(run, ("population",))
-        actions = as_arrays(stage.call(game.call, agent.model, types, gamma), "population")
+        handler = SiteHandler(trace, ("population",))
+        actions = as_arrays(handler.call(game.call, agent.model, types, gamma), "population")
         count = len(jax.tree.leaves(types)[0])
         if any(leaf.shape[:1] != (count,) for leaf in jax.tree.leaves(actions)):
             raise ModelError(f"A Population must return one action for each of {count} agents.")
     else:
         actions = each_agent(
-            run, ("agent",), lambda own, index: game.call(agent, own, gamma, index=index), types
+            trace, ("agent",), lambda own, index: game.call(agent, own, gamma, index=index), types
         )
-    return as_members(run, game.actions, actions, "action of an agent") if check else actions
+    return as_members(trace, game.actions, actions, "action of an agent") if check else actions
 
 
 def _window(game: Game) -> int:
@@ -142,60 +146,66 @@ def _window(game: Game) -> int:
 
 
 def decide(
-    run: Run, game: Game, role: str, rule: Any, own_type: Any, index: Any, *more: Any
+    trace: TraceState, game: Game, role: str, rule: Any, own_type: Any, index: Any, *more: Any
 ) -> Any:
     """One agent's action under a rule from its type, and any `more` arguments, to an action."""
-    run.window = _window(game)
-    action = Stage(run, (role,)).call(game.call, rule, own_type, *more, index=index)
+    trace.window = _window(game)
+    action = SiteHandler(trace, (role,)).call(game.call, rule, own_type, *more, index=index)
     action = as_arrays(action, role)
     one = jax.tree.map(lambda leaf: leaf[None], action)
-    one = as_members(run, game.actions, one, f"action of the {role}")
+    one = as_members(trace, game.actions, one, f"action of the {role}")
     return jax.tree.map(lambda leaf: leaf[0], one)
 
 
-def outcome_of(run: Run, game: Game, scene: Scene, actions: Any) -> Any:
-    outcome = Stage(run, ("mechanism",)).call(game.call, game.mechanism, actions, **scene.sites)
+def outcome_of(trace: TraceState, game: Game, sampled: WorldSample, actions: Any) -> Any:
+    outcome = SiteHandler(trace, ("mechanism",)).call(
+        game.call, game.mechanism, actions, **sampled.sites
+    )
     if outcome is None:
         raise ModelError(
             f"The mechanism, {located(game.mechanism).rstrip(',')}, returned None. Add a return "
             "statement; if the actions are all that there is to know, return those."
         )
-    run.show("actions", actions)
-    run.show("outcome", outcome)
+    trace.show("actions", actions)
+    trace.show("outcome", outcome)
     return outcome
 
 
-def show_world(run: Run, scene: Scene) -> None:
+def show_world(trace: TraceState, sampled: WorldSample) -> None:
     """Show the sites as conditioning left them, in place of their first draws."""
-    run.show("types", scene.types)
-    for name, value in scene.sites.items():
-        run.show(name, value)
+    trace.show("types", sampled.types)
+    for name, value in sampled.sites.items():
+        trace.show(name, value)
 
 
-def score(run: Run, game: Game, role: str, function: Any, scene: Scene, outcome: Any) -> Array:
+def score(
+    trace: TraceState, game: Game, role: str, function: Any, sampled: WorldSample, outcome: Any
+) -> Array:
     """A utility for each agent, or a scalar objective."""
     numpy_idioms.refuse_swapped(role, function)
-    stage = Stage(run, (role,))
-    value = as_arrays(stage.call(game.call, function, scene.types, outcome, **scene.sites), role)
-    expected = (scene.agents,) if role == "utility" else ()
+    handler = SiteHandler(trace, (role,))
+    value = as_arrays(
+        handler.call(game.call, function, sampled.types, outcome, **sampled.sites), role
+    )
+    expected = (sampled.agents,) if role == "utility" else ()
     if getattr(value, "shape", None) != expected:
         meaning = "one value for each agent" if expected else "a scalar, such as a sum or a mean"
         raise ModelError(
             f"The {role} must return shape {expected}, {meaning}; got "
             f"{getattr(value, 'shape', type(value).__name__)}."
         )
-    run.show(role, value)
+    trace.show(role, value)
     return value.astype(float)
 
 
-def check_bounds(run: Run, value: Array, ends: Any, what: str, option: str) -> None:
+def check_bounds(trace: TraceState, value: Array, ends: Any, what: str, option: str) -> None:
     low, high = ends
     slack = 2 * ROUNDING * jnp.minimum(jnp.maximum(abs(low), abs(high)), 1000 * (high - low))
     message = (
         f"The {what} must be a number within {option}, but one draw gave {{value}}. For nan, look "
         "for 0/0, log(0) or inf - inf. Otherwise widen the bounds, on which the guarantee rests."
     )
-    run.require((value >= low - slack) & (value <= high + slack), message, value)
+    trace.require((value >= low - slack) & (value <= high + slack), message, value)
 
 
 def replace_one(everyone: Any, index: Any, own: Any) -> Any:

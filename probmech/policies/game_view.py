@@ -22,8 +22,8 @@ from probmech.protocol import Floats, ModelError, NotEnumerable
 from probmech.tables.estimates import Estimate, draws_for, estimate
 from probmech.tables.payoffs import Payoffs, Polynomial
 
-MOST_TABULATED = 2**25  # states times numbers in one
-MOST_TABLES, MOST_ESTIMATES = 4, 64
+MAX_TABULATED = 2**25  # states times numbers in one
+MAX_TABLES, MAX_ESTIMATES = 4, 64
 
 
 def checked_policy(table: Any, shape: tuple[int, ...], source: str) -> Floats:
@@ -82,7 +82,7 @@ class GameView:
         return Payoffs(
             game=game,
             agent=rational,
-            focal=game.focal or range(conditioning.anatomy.agents),
+            focal=game.focal or range(conditioning.dependencies.agents),
             conditioning=conditioning,
             transform=transform,
             cache=self._cache,
@@ -103,7 +103,7 @@ class GameView:
             payoffs = self._payoffs(transform)
             try:
                 program = Program(payoffs.by_profile, inputs, exact=True, x64=True)
-                if math.prod(program.bases) * queries.widest(program.jaxpr) <= MOST_TABULATED:
+                if math.prod(program.bases) * queries.widest(program.jaxpr) <= MAX_TABULATED:
                     return every_state(program, inputs, checked=True)
             except NotEnumerable:
                 pass
@@ -129,7 +129,7 @@ class GameView:
             if isinstance(engine, Kernel):
                 self._note_estimates(engine)
                 return self._estimate(engine, inputs | {"policy": policy}, key).table.copy()
-            if len(self._polynomials) >= MOST_TABLES:
+            if len(self._polynomials) >= MAX_TABLES:
                 self._polynomials.popitem()
             self._polynomials[key] = Polynomial(*engine(inputs))
         total, mass = self._polynomials[key](policy)
@@ -150,7 +150,7 @@ class GameView:
         key = *key, inputs["policy"].tobytes()
         known = self._estimates.pop(key, None)
         self._estimates[key] = known or estimate(kernel, inputs)
-        if len(self._estimates) > MOST_ESTIMATES:
+        if len(self._estimates) > MAX_ESTIMATES:
             del self._estimates[next(iter(self._estimates))]
         return self._estimates[key]
 

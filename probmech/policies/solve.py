@@ -9,7 +9,7 @@ from jax import Array
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import LIGHT
 from probmech.engine.tracing.program import Cache, Program, Tables
-from probmech.engine.tracing.trace_state import Run
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, name_of
 from probmech.play import steps
@@ -17,7 +17,7 @@ from probmech.play.steps import Agent
 from probmech.policies.game_view import GameView, checked_policy
 from probmech.protocol import ModelError
 
-MOST_REMEMBERED = 2**24  # numbers in solved tables
+MAX_REMEMBERED = 2**24  # numbers in solved tables
 
 
 class Policies:
@@ -48,7 +48,7 @@ class Policies:
         if self._view is None:
             return {}
         if level not in self._solved:
-            if len(self._solved) * self._view.uniform.size > MOST_REMEMBERED:
+            if len(self._solved) * self._view.uniform.size > MAX_REMEMBERED:
                 self._solved.clear()
             own_levels = self._levels(np.float64(level), self._params)
             self._solved[level] = {
@@ -71,10 +71,10 @@ def _solve(solve: Any, view: GameView, levels: np.ndarray) -> np.ndarray:
 def _find(game: Game, agent: Agent, params: dict[str, Any]) -> tuple[Any, Any]:
     """The PolicyAgents that `agent` calls, and a function giving the level that each is given."""
 
-    def model(run: Run, gamma: Array, params: Any) -> Any:
+    def model(trace: TraceState, gamma: Array, params: Any) -> Any:
         own = game.at(Params(params))
-        steps.act(run, own, agent, steps.draw_world(run, own).types, gamma)
-        return run.levels
+        steps.act(trace, own, agent, steps.draw_world(trace, own).types, gamma)
+        return trace.levels
 
     program = Program(model, params, exact=False, x64=True)
     if not program.policies:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _POLICIES = {"ucbf": "UCBF", "smooth": "The smooth policy"}
-_MOST_POINTS = 2000
+_MAX_POINTS = 2000
 
 _BY_BIN = ("available", "taken", "bin_low", "bin_high", "bin_reward")
 NEEDS = {"reward": (..., "step")} | dict.fromkeys(_BY_BIN, (..., "bin"))
@@ -137,7 +137,7 @@ def _draw_growth(ax: "Axes", result: xr.Dataset) -> None:
     if not _steps(result):
         return
     curves = result["regret_so_far"] if known else result["reward"].cumsum("step")
-    shown = np.linspace(0, _steps(result) - 1, min(_steps(result), _MOST_POINTS)).astype(int)
+    shown = np.linspace(0, _steps(result) - 1, min(_steps(result), _MAX_POINTS)).astype(int)
     values = curves.isel(step=shown).transpose(..., "step").values.reshape(-1, len(shown))
     steps = result["step"].values[shown]
     ax.plot(steps, values.mean(0), color=style.BLUE, label="mean")

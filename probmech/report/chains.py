@@ -5,7 +5,7 @@ import math
 import numpy as np
 import xarray as xr
 
-FEWEST_DRAWS = 4  # in a chain; ArviZ computes nothing from fewer
+MIN_DRAWS = 4  # in a chain; ArviZ computes nothing from fewer
 
 
 def chains_of(array: xr.DataArray) -> np.ndarray:
@@ -14,7 +14,7 @@ def chains_of(array: xr.DataArray) -> np.ndarray:
 
 
 def _varies(chains: np.ndarray) -> bool:
-    return chains.shape[1] >= FEWEST_DRAWS and bool(np.ptp(chains) > 0)
+    return chains.shape[1] >= MIN_DRAWS and bool(np.ptp(chains) > 0)
 
 
 def standard_error(chains: np.ndarray) -> float:

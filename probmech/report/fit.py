@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 GROUPS = {"posterior", "prior", "sample_stats", "observed_data", "checks"}
 HIGHEST_R_HAT = 1.01
-FEWEST_EFFECTIVE = 400
+MIN_EFFECTIVE = 400
 MISFIT = 0.01  # a two-sided p-value, shared among the statistics
-_MOST_PANELS = 6
+_MAX_PANELS = 6
 
 
 def _is_whole(result: Any) -> bool:
@@ -108,8 +108,8 @@ def _of_chains(result: Any, sizes: dict[str, float], r_hats: dict[str, float]) -
             f"The chains disagree on {_names(unmixed)} (R-hat above {HIGHEST_R_HAT}). Raise draws "
             "and warmup. If hidden states can swap their names, let a prior tell them apart."
         )
-    if thin := [name for name, size in sizes.items() if not size >= FEWEST_EFFECTIVE]:
-        yield f"Fewer than {FEWEST_EFFECTIVE} effective draws of {_names(thin)}. Raise draws."
+    if thin := [name for name, size in sizes.items() if not size >= MIN_EFFECTIVE]:
+        yield f"Fewer than {MIN_EFFECTIVE} effective draws of {_names(thin)}. Raise draws."
 
 
 def _of_data(result: Any, draws: dict[str, np.ndarray]) -> Iterator[str]:
@@ -158,7 +158,7 @@ def plot(result: Any, *, ax: "Axes | None" = None) -> "Figure":
     if not _is_whole(result):
         return generic.plot(result, ax=ax)
     draws, prior = _scalars(result["posterior"]), _scalars(result["prior"])
-    names = list(draws)[:_MOST_PANELS]
+    names = list(draws)[:_MAX_PANELS]
     if ax is not None:
         _marginal(ax, names[0], draws[names[0]], prior.get(names[0]))
         return style.canvas(ax)[0]

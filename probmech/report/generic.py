@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_PANELS = 9
+_MAX_PANELS = 9
 
 
 def summary(result: Result, *, rows: int | None = 40) -> str:
@@ -61,7 +61,7 @@ def plot(result: Result, *, ax: "Axes | None" = None) -> "Figure":
     ]
     if not arrays:
         raise ValueError("This result has no numbers to plot.")
-    varied = [array for array in arrays if array.ndim][: _MOST_PANELS if ax is None else 1]
+    varied = [array for array in arrays if array.ndim][: _MAX_PANELS if ax is None else 1]
     if len(varied) > 1:
         columns = 2 if len(varied) <= 4 else 3
         rows = math.ceil(len(varied) / columns)
@@ -85,7 +85,7 @@ def _draw(ax: "Axes", array: xr.DataArray) -> None:
     across, *others = sorted(array.dims, key=lambda dim: -array.sizes[dim])
     x, name = array[across].values, style.escape(array.name)
     numeric = x.dtype.kind in "iuf"
-    if "draw" in array.dims or len(others) > 1 or array.size > style.MOST_LINES * len(x):
+    if "draw" in array.dims or len(others) > 1 or array.size > style.MAX_LINES * len(x):
         values = array.values.astype(float)
         ax.hist(values[np.isfinite(values)], 30, color=style.BLUE)
         ax.set(xlabel=name, ylabel="count")

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from probmech.core import text
 from probmech.report import style
 
-MOST_NAMED = 6
+MAX_NAMED = 6
 
 
 def draw(
@@ -27,19 +27,19 @@ def draw(
     ax.axhline(0, color=style.BLACK, linewidth=0.8)
     ax.set(xlabel=style.LEVEL, ylabel="mean margin (fails below 0)")
     handles = []
-    for rank, k in enumerate(order[:MOST_NAMED]):
+    for rank, k in enumerate(order[:MAX_NAMED]):
         known = np.isfinite(means[:, k])
         x, y = levels[known], means[known, k]
-        look: dict[str, Any] = style.series(rank) | {"zorder": 3 + MOST_NAMED - rank}
+        look: dict[str, Any] = style.series(rank) | {"zorder": 3 + MAX_NAMED - rank}
         shade = {"color": look["color"], "zorder": look["zorder"]}
-        if len(x) > style.MOST_MARKED and bars is None:
+        if len(x) > style.MAX_MARKED and bars is None:
             look["marker"] = ""
         handles += ax.plot(x, y, label=style.escape(labels[k], 32), linewidth=1.3, **look)
         if bars is not None:
             ax.errorbar(x, y, bars[known, k], fmt="none", linewidth=0.9, alpha=0.6, **shade)
         if band is not None:
             style.band(ax, x, band[0][known, k], band[1][known, k], look["color"])
-    return handles + _draw_rest(ax, levels, means[:, order[MOST_NAMED:]])
+    return handles + _draw_rest(ax, levels, means[:, order[MAX_NAMED:]])
 
 
 def _draw_rest(ax: Axes, levels: np.ndarray, means: np.ndarray) -> list[Any]:

@@ -12,7 +12,7 @@ from probmech.core.text import label, setting
 
 Row = dict[Any, Any]
 
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 def rows_of(result: xr.Dataset, dims: Sequence[Hashable]) -> Iterator[tuple[Row, Row]]:
@@ -76,6 +76,6 @@ def lowest_first(values: np.ndarray) -> np.ndarray:
 def notes_of(result: xr.Dataset) -> list[tuple[str, str]]:
     """The margins' own sentences, as entries for `text.fields`."""
     notes = [label(note) for note in record(result).get("notes") or ()]
-    hidden = len(notes) - _MOST_NOTES
+    hidden = len(notes) - _MAX_NOTES
     more = [f"pb.record(result) has {hidden} more."] if hidden > 0 else []
-    return [("Notes", note) for note in (*notes[:_MOST_NOTES], *more)]
+    return [("Notes", note) for note in (*notes[:_MAX_NOTES], *more)]

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_TIED_NAMED = 3
-_MOST_IN_CLOSE_UP = 3
+_MAX_TIED_NAMED = 3
+_MAX_IN_CLOSE_UP = 3
 
 
 def summary(result: xr.Dataset, *, rows: int | None = None) -> str:
@@ -98,7 +98,7 @@ def _ties(result: xr.Dataset, found: Row) -> str:
     count = text.plural(found["tied_count"], "constraint")
     named = ""
     if "tied" in result and result["tied"].dims == ("constraint",):
-        labels = result["constraint"].values[result["tied"].values == 1][:_MOST_TIED_NAMED]
+        labels = result["constraint"].values[result["tied"].values == 1][:_MAX_TIED_NAMED]
         more = ["..."] if found["tied_count"] > len(labels) else []
         named = f" ({'; '.join([*map(text.label, labels), *more])})"
     if found["lower_if_tied"] <= found["lower"]:
@@ -130,7 +130,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
         axes = [ax]
     else:
         figure, axes = style.panels(1, 2, size=(11.5, 4.5), width_ratios=(3, 2))
-        _draw(axes[1], result, found, window, _MOST_IN_CLOSE_UP)
+        _draw(axes[1], result, found, window, _MAX_IN_CLOSE_UP)
         axes[1].set_title("Near the bracket", fontsize="medium")
         axes[1].locator_params(axis="x", nbins=4)
     handles = _draw(axes[0], result, found, (0, 1))

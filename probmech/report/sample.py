@@ -56,7 +56,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
         style.legend(ax, handles, "bars: ± 2 standard errors")
         ax.set_title(f"Means of {text.plural(len(draws), 'draw')} at each level")
         return figure
-    shown = order[: lines.MOST_NAMED]
+    shown = order[: lines.MAX_NAMED]
     _histograms(ax, draws[:, 0, shown], [labels[k] for k in shown])
     lowest = f": the lowest {len(shown)} of {len(labels)}" if len(shown) < len(labels) else ""
     ax.set_title(f"Draws of the margins at γ = {levels[0]:g}{lowest}")

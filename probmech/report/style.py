@@ -21,8 +21,8 @@ PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK)
 COLOUR_MAP = "viridis"
 LEVEL = "level of bounded rationality γ"
 ROBUSTNESS = "robustness R"
-MOST_LINES = 12  # in one panel
-MOST_MARKED = 60  # points that get a marker each
+MAX_LINES = 12  # in one panel
+MAX_MARKED = 60  # points that get a marker each
 
 _MARKERS = "os^Dv"
 _DASHES = ("-", "--", ":", "-.")

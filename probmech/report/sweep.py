@@ -21,7 +21,7 @@ _STANDARD = {
     *("guaranteed", "delta", "width", "gamma_max", "resolution", "draws", "rounds"),
     *("constraint_count", "tied_count"),
 }
-_MOST_ERRORS = 3
+_MAX_ERRORS = 3
 
 
 def summary(result: xr.Dataset, *, rows: int | None = 100) -> str:
@@ -95,7 +95,7 @@ def _errors(cells: Sequence[tuple[Row, Row]]) -> list[str]:
     failed = [(place, row) for place, row in cells if row.get("status") == "error"]
     lines = [
         f"{text.shorten(text.setting(place))}: {text.label(' '.join(row.get('error', '').split()))}"
-        for place, row in failed[:_MOST_ERRORS]
+        for place, row in failed[:_MAX_ERRORS]
     ]
     hidden = len(failed) - len(lines)
     return lines + [f"The variable `error` has {hidden:,} more."] * (hidden > 0)

@@ -15,8 +15,8 @@ from probmech.core import text
 from probmech.report import style
 from probmech.report.reading import selected
 
-_MOST_PANELS = 24
-_MOST_WRITTEN = 100
+_MAX_PANELS = 24
+_MAX_WRITTEN = 100
 _WIDE = 0.05  # a wider bracket is more than a colour can hide
 
 
@@ -66,13 +66,13 @@ def _is_numeric(coordinate: xr.DataArray) -> bool:
 
 def _suits_a_map(brackets: xr.Dataset, across: Hashable, down: Hashable) -> bool:
     named_curves = _is_numeric(brackets[across]) and not _is_numeric(brackets[down])
-    return not named_curves or brackets.sizes[down] > style.MOST_LINES
+    return not named_curves or brackets.sizes[down] > style.MAX_LINES
 
 
 def _axes(
     ax: Axes | None, count: int, brackets: xr.Dataset, inner: list[Hashable]
 ) -> tuple[Any, list[Axes]]:
-    most = _MOST_PANELS if ax is None else 1
+    most = _MAX_PANELS if ax is None else 1
     if count > most:
         raise ValueError(f"This needs {count} panels, and {most} fit. Choose fewer with .sel().")
     if count == 1:
@@ -104,7 +104,7 @@ def _lines(ax: Axes, part: xr.Dataset, with_legend: bool) -> None:
     handles = []
     for k, name in enumerate(names):
         look = style.series(k)
-        if len(x) > style.MOST_MARKED:
+        if len(x) > style.MAX_MARKED:
             look["marker"] = ""
         handles += ax.plot(x, lower[:, k], label=style.escape(name, 28), linewidth=1.3, **look)
         style.band(ax, x, lower[:, k], upper[:, k], look["color"])
@@ -128,7 +128,7 @@ def forest_size(count: int) -> tuple[float, float]:
 def forest(ax: Axes, part: xr.Dataset) -> None:
     """Named brackets, one above another, each with its figures."""
     dims = part["lower"].dims
-    if part["lower"].size > style.MOST_MARKED:  # too many to name, so show how they are distributed
+    if part["lower"].size > style.MAX_MARKED:  # too many to name, so show how they are distributed
         part = part.sortby("lower")
     lower, upper = (np.atleast_1d(part[end].values) for end in ("lower", "upper"))
     at = np.arange(len(lower))
@@ -177,7 +177,7 @@ def _tick_labels(coordinate: xr.DataArray) -> list[Any]:
 
 def _annotate(ax: Axes, lower: np.ndarray, upper: np.ndarray, top: float) -> None:
     """Write the brackets into a small map, and flag the cells that a colour would misstate."""
-    written = lower.size <= _MOST_WRITTEN and max(lower.shape) <= 12
+    written = lower.size <= _MAX_WRITTEN and max(lower.shape) <= 12
     for (row, column), low in np.ndenumerate(lower if written else np.empty((0, 0))):
         words = "no result"
         if not np.isnan(low):

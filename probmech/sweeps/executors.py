@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from tqdm import tqdm
 
-_MOST_IN_FLIGHT = 2048
+_MAX_IN_FLIGHT = 2048
 
 
 class Parcel:
@@ -70,7 +70,7 @@ def completed(
     with _without_fork(executor) as pool:
         try:
             while True:
-                for position, task in itertools.islice(queue, _MOST_IN_FLIGHT - len(running)):
+                for position, task in itertools.islice(queue, _MAX_IN_FLIGHT - len(running)):
                     running[_submit(pool, shared, Parcel(task))] = position
                 if not running:
                     return

@@ -8,7 +8,7 @@ from probmech.engine.execution.kernel import Call, Kernel
 from probmech.protocol import Floats
 
 ESTIMATE_WORK = 2e8  # for one table
-FEWEST_DRAWS, MOST_DRAWS = 2**10, 2**17
+MIN_DRAWS, MAX_DRAWS = 2**10, 2**17
 
 
 class Estimate(NamedTuple):
@@ -17,8 +17,8 @@ class Estimate(NamedTuple):
 
 
 def draws_for(kernel: Kernel) -> int:
-    affordable = np.clip(ESTIMATE_WORK / kernel.work, FEWEST_DRAWS, MOST_DRAWS)
-    return int(np.ceil(affordable / kernel.lanes)) * kernel.lanes
+    affordable = np.clip(ESTIMATE_WORK / kernel.work, MIN_DRAWS, MAX_DRAWS)
+    return int(np.ceil(affordable / kernel.batch_size)) * kernel.batch_size
 
 
 def estimate(kernel: Kernel, inputs: Any) -> Estimate:
@@ -26,13 +26,13 @@ def estimate(kernel: Kernel, inputs: Any) -> Estimate:
     block = kernel.noise.blocks[-1]
 
     def by_block(draws: Any) -> Floats:
-        split = draws.reshape(-1, *inputs["policy"].shape, kernel.lanes // block, block)
+        split = draws.reshape(-1, *inputs["policy"].shape, kernel.batch_size // block, block)
         return split.sum(-1, dtype=float).sum(0)
 
     def use(value: Any, weight: Any) -> list[Floats]:
         return [by_block(value * weight), by_block(weight)]
 
-    calls = (Call(0.0, {}, n, block, use) for n in range(draws_for(kernel) // kernel.lanes))
+    calls = (Call(0.0, {}, n, block, use) for n in range(draws_for(kernel) // kernel.batch_size))
     totals, masses = np.concatenate(list(kernel.run(inputs, calls, np.random.SeedSequence)), -1)
     mass = np.maximum(masses.sum(-1, keepdims=True), 1e-300)
     table = totals.sum(-1, keepdims=True) / mass

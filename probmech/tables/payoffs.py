@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.engine.tracing.handler import Stage, each_agent
-from probmech.engine.tracing.trace_state import Run, Term
+from probmech.engine.tracing.handler import SiteHandler, each_agent
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import action_at, draw_column
 from probmech.play import steps
 from probmech.play.deviation_utility import Gains
-from probmech.play.steps import Scene
+from probmech.play.steps import WorldSample
 from probmech.protocol import Floats, NotEnumerable
 
 
@@ -31,7 +31,9 @@ class Payoffs(Gains):
         inputs = super().inputs(params, exact)
         return inputs | {"actions": inputs["types"]}
 
-    def _follow(self, run: Run, game: Game, scene: Scene, inputs: Any) -> dict[str, Array]:
+    def _follow(
+        self, trace: TraceState, game: Game, sampled: WorldSample, inputs: Any
+    ) -> dict[str, Array]:
         """Each agent's action, and the cell of the policy that it came from."""
 
         def follow(own_type: Array, *, game: Any) -> dict[str, Array]:
@@ -39,33 +41,41 @@ class Payoffs(Gains):
             cell = game.types.index(own_type) * game.actions.size + column
             return {"action": action_at(game, column, own_type), "cell": cell}
 
-        return each_agent(run, ("agent",), lambda t, i: game.call(follow, t, index=i), scene.types)
+        return each_agent(
+            trace, ("agent",), lambda t, i: game.call(follow, t, index=i), sampled.types
+        )
 
-    def others(self, run: Run, game: Game, scene: Scene, gamma: Array, inputs: Any) -> Any:
-        return self._follow(run, game, scene, inputs)["action"]
+    def others(
+        self, trace: TraceState, game: Game, sampled: WorldSample, gamma: Array, inputs: Any
+    ) -> Any:
+        return self._follow(trace, game, sampled, inputs)["action"]
 
-    def choices(self, run: Run, game: Game, index: Any, own_type: Array, listed: Any) -> Any:
+    def choices(
+        self, trace: TraceState, game: Game, index: Any, own_type: Array, listed: Any
+    ) -> Any:
         def columns(*, game: Any) -> Array:
             return action_at(game, jnp.arange(game.actions.size), listed)
 
-        every = Stage(run, ("strategy",)).call(game.call, columns, index=index)
+        every = SiteHandler(trace, ("strategy",)).call(game.call, columns, index=index)
         return every[0], every
 
     def felt(self, utility: Array, inputs: Any) -> Array:
         # Deviations enter a margin with a minus sign, which this cancels.
         return -(self.transform(utility, inputs["strength"]) if self.transform else utility)
 
-    def by_draw(self, run: Run, gamma: Array, inputs: Any) -> list[Term]:
-        return self(run, gamma, Params(inputs["params"]), inputs)[1:]
+    def by_draw(self, trace: TraceState, gamma: Array, inputs: Any) -> list[Term]:
+        return self(trace, gamma, Params(inputs["params"]), inputs)[1:]
 
-    def by_profile(self, run: Run, gamma: Array, inputs: Any) -> tuple[Term, Array]:
+    def by_profile(self, trace: TraceState, gamma: Array, inputs: Any) -> tuple[Term, Array]:
         """The term, and the cells that the agents played."""
         if self.conditioning and self.conditioning.way == "given":
             raise NotEnumerable("Each type has a world of its own.")
         game = self.game.at(Params(inputs["params"]))
-        scene = steps.draw_world(run, game)
-        played = self._follow(run, game, scene, inputs)
-        return self.against(run, game, scene, played["action"], gamma, inputs)[1], played["cell"]
+        sampled = steps.draw_world(trace, game)
+        played = self._follow(trace, game, sampled, inputs)
+        return self.against(trace, game, sampled, played["action"], gamma, inputs)[1], played[
+            "cell"
+        ]
 
 
 class Polynomial:
@@ -74,18 +84,19 @@ class Polynomial:
     Its coefficients come from all the states under uniform play, so the mechanism runs only once.
     """
 
-    def __init__(self, result: Any, chance: Floats) -> None:
+    def __init__(self, result: Any, probability: Floats) -> None:
         from scipy.sparse import csr_array
 
         (value, weight), cells = result
-        possible = np.flatnonzero(chance > 0)
+        possible = np.flatnonzero(probability > 0)
         self._profiles, profile_of = _distinct(np.sort(cells[:, possible], axis=0))
         adder = csr_array(
-            (chance[possible], (profile_of, possible)), shape=(self._profiles.shape[1], len(chance))
+            (probability[possible], (profile_of, possible)),
+            shape=(self._profiles.shape[1], len(probability)),
         )
         weight = np.where(weight > 0, weight, 0)
         sums = np.array([np.where(np.isfinite(value), value, 0) * weight, weight])
-        self._coefficients = adder @ sums.reshape(-1, len(chance)).T
+        self._coefficients = adder @ sums.reshape(-1, len(probability)).T
         self._shape = sums.shape[:-1]
 
     def __call__(self, policy: Floats) -> Floats:

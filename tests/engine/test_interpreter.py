@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from jax import lax
 
 import probmech as pb
-from probmech.engine.vectorize.interpreter import Graph
+from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
 from tests.margins.games import draws
 
@@ -21,7 +21,7 @@ WEIGHTS = np.arange(12.0).reshape(4, 3)
 
 
 def across(function, x):
-    graph = Graph(jax.make_jaxpr(function)(x[..., 0]), REPLACEMENTS)
+    graph = Interpreter(jax.make_jaxpr(function)(x[..., 0]), REPLACEMENTS)
     return jax.jit(graph.across)(x)
 
 
@@ -167,7 +167,7 @@ def test_many_draws_at_once_equal_vmap(function):
 
 SORTS = {
     n: jax.jit(
-        Graph(
+        Interpreter(
             jax.make_jaxpr(lambda x: (x.sort(), x.argsort(), x.argmax()))(jnp.ones(n)), REPLACEMENTS
         ).across
     )

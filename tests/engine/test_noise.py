@@ -149,7 +149,7 @@ def test_a_net_has_one_point_in_each_cell_of_each_row(size):
 @pytest.mark.parametrize("rows", [(0, 1, 2), (1, 4, 7), (2, 5, 8), (6, 7, 8)])
 def test_blocks_help_with_a_jump_in_any_rows(rows):
     noise, seeds = Noise(9, 2**12), np.random.SeedSequence(0).spawn(40)
-    words = np.hstack([noise.words(seed, 64) for seed in seeds])
+    words = np.hstack([noise.random_bits(seed, 64) for seed in seeds])
     inside = (words[list(rows)] / 2**32).sum(0) < 1  # a corner of the cube, of volume 1/6
     means = inside.reshape(-1, 64).mean(1)
     assert abs(means.mean() - 1 / 6) < 4.5 * means.std() / len(means) ** 0.5

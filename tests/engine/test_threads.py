@@ -23,7 +23,7 @@ def cores(request):
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(request.param) as helpers:
         patch.setattr(threads, "THREADS", request.param)
         patch.setattr(threads, "_HELPERS", helpers)
-        patch.setattr(threads, "MOST_JOBS", 8)
+        patch.setattr(threads, "MAX_JOBS", 8)
         yield request.param
 
 

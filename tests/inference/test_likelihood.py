@@ -21,7 +21,7 @@ def log_likelihood(values, *args, latents=(), **kwargs):
     """Each round's, at `values` of gamma and of parameters whose priors are on [0, 1]."""
     density, _ = prepare(*args, **kwargs)
     found = density.at(np.concatenate([logit(values), latents])[None])
-    assert not found.faulty.any()
+    assert not found.failed.any()
     return found.observed[0, density.likelihood.pattern]
 
 

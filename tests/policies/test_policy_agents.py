@@ -100,7 +100,7 @@ def test_the_stated_error_is_the_size_of_the_true_one(monkeypatch):
     policies = known.desired, known.uniform
     truth = np.array([*map(known.expected_utility, policies)])
     assert known.error == 0
-    monkeypatch.setattr("probmech.policies.game_view.MOST_TABULATED", 0)
+    monkeypatch.setattr("probmech.policies.game_view.MAX_TABULATED", 0)
     view, _ = view_of(agreement())
     missed = np.diff(np.array([*map(view.expected_utility, policies)]) - truth)
     assert view.error / 20 < abs(missed).max() < 4.5 * view.error

@@ -137,7 +137,7 @@ def test_contradictory_evidence_is_reported_as_a_conflict():
     bets = Bets(levels, sizes, ones, 0.5 * (total > 0), np.zeros(4, int), 0.5 * (total[:, 0] < 0))
     sums = Sums(total, *[abs(total)] * 3)
     tally = Tally.open(np.ones(1), np.arange(1), grid).after(levels, sizes, ones, sums)
-    outcome = rounds.conclude(rounds.Run(ledger.after(bets, sums), tally), 0.01, "budget")
+    outcome = rounds.conclude(rounds.Progress(ledger.after(bets, sums), tally), 0.01, "budget")
     assert (outcome.stopped, outcome.lower, outcome.upper) == ("conflict", 0.25, 0.4)
 
 

@@ -99,7 +99,7 @@ def test_ctrl_c_cancels_the_points_that_have_not_begun(tmp_path):
 
 
 def test_more_points_than_are_submitted_at_once(monkeypatch):
-    monkeypatch.setattr(executors, "_MOST_IN_FLIGHT", 2)
+    monkeypatch.setattr(executors, "_MAX_IN_FLIGHT", 2)
     with ThreadPoolExecutor(2) as pool:
         assert covers(pb.sweep(simulated, GRID, executor=pool, **ROUGH), GRID["root"])
 

@@ -17,7 +17,7 @@ from probmech.protocol import Floats, NotEnumerable
 
 SCANNED_LEVELS = 1025
 LEVELS_PER_CALL = 64
-QUICK_COST, MOST_COST = 4e10, 1e12  # numbers computed in a whole scan: seconds, and minutes
+QUICK_COST, MAX_COST = 4e10, 1e12  # numbers computed in a whole scan: seconds, and minutes
 CALL_WIDTH = 2**20
 LIGHT_WORK = 1e6  # in one call
 
@@ -46,11 +46,11 @@ def at_every_state(program: Program, gamma: Any, tables: Tables, inputs: Any) ->
 
 
 def _explain(program: Program, gamma: float, tables: Tables, inputs: Any, states: Any) -> NoReturn:
-    def faulty(*args: Any) -> Array:
-        return _at_states(program, *args).faulty
+    def failed(*args: Any) -> Array:
+        return _at_states(program, *args).failed
 
     arguments = np.float64(gamma), tables, inputs, states
-    first = program.compile("faulty states", faulty, *arguments, options=LIGHT)(*arguments).argmax()
+    first = program.compile("faulty states", failed, *arguments, options=LIGHT)(*arguments).argmax()
     raise program.explain(gamma, tables, inputs, digits(states[first, None], program.bases)[:, 0])
 
 
@@ -60,16 +60,16 @@ def every_state(program: Program, inputs: Any, checked: bool) -> Callable[[Any],
 
     def kernel(inputs: Any) -> Any:
         output = _at_states(program, 0.0, {}, inputs, jnp.arange(len(states)))
-        return output.result, output.chance, output.faulty.any() & checked
+        return output.result, output.probability, output.failed.any() & checked
 
     options = LIGHT if len(states) * queries.work(program.jaxpr) < LIGHT_WORK else HEAVY
     compiled = program.compile(f"every state {checked}", kernel, inputs, options=options)
 
     def call(inputs: Any) -> Any:
-        result, chance, faulty = compiled(inputs)
-        if faulty:
+        result, probability, failed = compiled(inputs)
+        if failed:
             _explain(program, 0.0, {}, inputs, states)
-        return result, chance
+        return result, probability
 
     return call
 
@@ -89,7 +89,7 @@ class Enumerator:
             queries.work(jaxpr, varying) + outputs / 4 + queries.work(jaxpr, by_state) / levels
         )
         self.cost = (self.states * per_level + queries.work(jaxpr)) * SCANNED_LEVELS
-        if self.cost > MOST_COST:
+        if self.cost > MAX_COST:
             raise NotEnumerable(f"The model's {self.states:,} states would take too long.")
         self._width = max(queries.widest(jaxpr, varying) * levels, queries.widest(jaxpr, by_state))
         # A constant that was made in float32 carries its rounding into the means.
@@ -98,14 +98,18 @@ class Enumerator:
 
     def _sum(self, gamma: Array, tables: Tables, inputs: Any, states: Array) -> Any:
         output = _at_states(self.program, gamma, tables, inputs, states % self.states)
-        chance = jnp.where((states < self.states) & (output.chance > 0), output.chance, 0)
+        probability = jnp.where(
+            (states < self.states) & (output.probability > 0), output.probability, 0
+        )
         moments = []
         for value, weight in output.result:
             # States that cannot occur may hold anything, and 0 * NaN is NaN.
             weight = jnp.broadcast_to(jnp.where(weight > 0, weight, 0), value.shape)
             value = jnp.where(jnp.isfinite(value), value, 0) * weight
-            moments.append(Moments(value @ chance, abs(value) @ chance, weight @ chance))
-        return moments, output.faulty.any()
+            moments.append(
+                Moments(value @ probability, abs(value) @ probability, weight @ probability)
+            )
+        return moments, output.failed.any()
 
     def _span(self, settings: int) -> int:
         return min(self.states, power_of_two_below(CALL_WIDTH / (self._width * settings)))
@@ -131,9 +135,9 @@ class Enumerator:
             )
         found = None
         for start in range(0, self.states, span):
-            part, faulty = self._compiled[len(levels)](levels, tables, inputs, np.int64(start))
-            if faulty.any():
-                setting, level = np.argwhere(faulty)[0]
+            part, failed = self._compiled[len(levels)](levels, tables, inputs, np.int64(start))
+            if failed.any():
+                setting, level = np.argwhere(failed)[0]
                 _explain(
                     self.program,
                     levels[setting, level],

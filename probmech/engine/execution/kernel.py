@@ -20,9 +20,9 @@ from probmech.protocol import ModelError
 CALL_WORK = 2**26  # a millisecond or two, which hides the cost of a call and wastes little
 CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay in the cache
 CALL_WIDTH = 2**23  # the same, if memory is to stay small
-MOST_WIDTH = 2**28
-ONE_VECTOR, FEWEST_LANES, MOST_LANES = 16, 64, 2**15
-MOST_LANES_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
+MAX_WIDTH = 2**28
+ONE_VECTOR, MIN_BATCH, MAX_BATCH = 16, 64, 2**15
+MAX_BATCH_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
 
 SeedOf = Callable[[int], np.random.SeedSequence]
 
@@ -42,16 +42,16 @@ def _work(program: Program) -> int:
     return queries.work(program.jaxpr) + program.rows + 1
 
 
-def lanes_for(program: Program) -> int:
+def batch_size_for(program: Program) -> int:
     """How many draws one call should take."""
     widest = max(queries.widest(program.jaxpr), program.rows)
-    if widest > MOST_WIDTH:
+    if widest > MAX_WIDTH:
         raise ModelError(
-            f"One draw needs an array of {widest:.1e} numbers; the limit is {MOST_WIDTH:.1e}. "
+            f"One draw needs an array of {widest:.1e} numbers; the limit is {MAX_WIDTH:.1e}. "
             "Check fewer constraints: focal=[0] in a symmetric game, or a coarser grid."
         )
-    most = MOST_LANES_AT_ONE_LEVEL if program.tables else MOST_LANES
-    by_work = np.clip(CALL_WORK / _work(program), FEWEST_LANES, most)
+    most = MAX_BATCH_AT_ONE_LEVEL if program.tables else MAX_BATCH
+    by_work = np.clip(CALL_WORK / _work(program), MIN_BATCH, most)
     by_cache = max(CACHED_WIDTH / widest, ONE_VECTOR)
     return power_of_two_below(min(by_work, by_cache, CALL_WIDTH / widest))
 
@@ -66,17 +66,17 @@ class Kernel:
     def __init__(self, program: Program, inputs: Any, weighted: bool) -> None:
         self.program, self.weighted, self._example = program, weighted, inputs
         self.work = _work(program)
-        self.lanes = lanes_for(program)
+        self.batch_size = batch_size_for(program)
         self._shape = np.broadcast_shapes(*(term.value.shape for term in program.shapes.result))
         self.outputs = int(np.prod(self._shape))
-        self.noise = Noise(program.rows, self.lanes)
+        self.noise = Noise(program.rows, self.batch_size)
 
-    def _draw(self, gammas: Array, tables: Tables, inputs: Any, words: Array) -> Any:
-        output = self.program.across(gammas, tables, inputs, words)
+    def _draw(self, gammas: Array, tables: Tables, inputs: Any, random_bits: Array) -> Any:
+        output = self.program.across(gammas, tables, inputs, random_bits)
         terms: Sequence[Term] = output.result
 
         def rows(x: Any) -> Array:
-            return jnp.broadcast_to(x, (*self._shape, self.lanes)).reshape(-1, self.lanes)
+            return jnp.broadcast_to(x, (*self._shape, self.batch_size)).reshape(-1, self.batch_size)
 
         value = sum(term.value for term in terms)
         if not self.weighted:
@@ -88,10 +88,10 @@ class Kernel:
         return self.program.compile(
             f"draws {self.weighted}",
             self._draw,
-            np.zeros(self.lanes),
+            np.zeros(self.batch_size),
             self.program.tables,
             self._example,
-            np.zeros((self.program.rows, self.lanes), np.uint32),
+            np.zeros((self.program.rows, self.batch_size), np.uint32),
             options=SPREAD,
         )
 
@@ -100,16 +100,18 @@ class Kernel:
         compiled = self.compiled  # here, so that threads do not race to compile
 
         def start(call: Call) -> Callable[[], Any]:
-            levels = aligned((self.lanes,), np.float64 if self.program.x64 else np.float32)
-            for lanes, level in [(slice(None), call.level), *call.other_levels]:
-                levels[lanes] = level
-            words = self.noise.words(seed_of(call.number), call.block)
-            value, weight, masks = compiled.start(levels, call.tables, inputs, words)
+            levels = aligned((self.batch_size,), np.float64 if self.program.x64 else np.float32)
+            for batch_size, level in [(slice(None), call.level), *call.other_levels]:
+                levels[batch_size] = level
+            random_bits = self.noise.random_bits(seed_of(call.number), call.block)
+            value, weight, masks = compiled.start(levels, call.tables, inputs, random_bits)
 
             def finish() -> Any:
-                if faulty := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
-                    lane = min(faulty)
-                    raise self.program.explain(levels[lane], call.tables, inputs, words[:, lane])
+                if failed := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
+                    element = min(failed)
+                    raise self.program.explain(
+                        levels[element], call.tables, inputs, random_bits[:, element]
+                    )
                 return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
 
             return finish

@@ -46,10 +46,10 @@ class Piece(NamedTuple):
     """The lanes of one call that belong to one batch."""
 
     batch: int
-    lanes: slice
+    batch_size: slice
 
 
-def pack(batches: Sequence[Batch], lanes: int, mix_levels: bool) -> Iterator[list[Piece]]:
+def pack(batches: Sequence[Batch], batch_size: int, mix_levels: bool) -> Iterator[list[Piece]]:
     """Cut batches into calls. Those in one call have one block size."""
 
     def kind(number: int) -> tuple[int, float]:
@@ -60,11 +60,11 @@ def pack(batches: Sequence[Batch], lanes: int, mix_levels: bool) -> Iterator[lis
         for number in numbers:
             left = int(batches[number].size)
             while left:
-                start = call[-1].lanes.stop if call else 0
-                size = min(left, lanes - start)
+                start = call[-1].batch_size.stop if call else 0
+                size = min(left, batch_size - start)
                 call.append(Piece(number, slice(start, start + size)))
                 left -= size
-                if start + size == lanes:
+                if start + size == batch_size:
                     yield call
                     call = []
         if call:
@@ -88,7 +88,7 @@ class BatchSampler:
         self._plan = self._full = source.plan().placed()
         self._work = 0.0
         self.blocks = self._full.kernel.noise.blocks
-        self.at_once = 1 if self._full.kernel.program.tables else self._full.kernel.lanes
+        self.at_once = 1 if self._full.kernel.program.tables else self._full.kernel.batch_size
 
     def _plan_for(self, wanted: Mask, draws: int) -> Plan:
         if (self._plan.rows[wanted] < 0).any():
@@ -96,7 +96,7 @@ class BatchSampler:
         self._work += draws * self._plan.kernel.work
         if self._work > WORK_PER_COMPILATION:
             narrower = self._source.narrower_plan(wanted, self._plan)
-            if narrower is not self._plan and narrower.kernel.lanes >= self.blocks[-1]:
+            if narrower is not self._plan and narrower.kernel.batch_size >= self.blocks[-1]:
                 self._plan, self._work = narrower.placed(), 0
         return self._plan
 
@@ -120,7 +120,7 @@ class BatchSampler:
             others = [(at, batches[batch].level) for batch, at in pieces[1:]]
             return Call(first.level, tables, next(self._numbers), first.block, use, others)
 
-        packed = pack(batches, kernel.lanes, mix_levels=not kernel.program.tables)
+        packed = pack(batches, kernel.batch_size, mix_levels=not kernel.program.tables)
         results = kernel.run(inputs, map(call, packed), self._seed_of)
         found = np.zeros((len(Sums._fields), len(batches), wanted.sum()))
         for batch, sums in itertools.chain.from_iterable(results):
@@ -150,7 +150,7 @@ class BatchSampler:
         calls = (
             call(at)
             for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-            for at in np.split(group, range(kernel.lanes, len(group), kernel.lanes))
+            for at in np.split(group, range(kernel.batch_size, len(group), kernel.batch_size))
             if len(at)
         )
         list(kernel.run(inputs, calls, self._seed_of))
@@ -162,8 +162,8 @@ def _as_slice(rows: np.ndarray) -> Any:
     return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
-def _part(weight: np.ndarray | None, rows: Any, lanes: slice) -> np.ndarray | None:
-    return None if weight is None else weight[rows, lanes]
+def _part(weight: np.ndarray | None, rows: Any, batch_size: slice) -> np.ndarray | None:
+    return None if weight is None else weight[rows, batch_size]
 
 
 def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:

@@ -15,8 +15,8 @@ import loky
 import numpy as np
 
 THREADS = loky.cpu_count()
-FEWEST_JOBS, MOST_JOBS = 4, 256  # for each thread, before all wait for the slowest
-MOST_HELD = 2**20  # numbers in the results of those jobs
+MIN_JOBS, MAX_JOBS = 4, 256  # for each thread, before all wait for the slowest
+MAX_HELD = 2**20  # numbers in the results of those jobs
 UNDER_WAY = 2  # in one thread
 _HELPERS = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 
@@ -30,7 +30,7 @@ np.empty(30 * 2**20, np.uint8)
 def in_order(start: Start, jobs: Iterable[Any], result_size: int) -> Iterator[Any]:
     """The result of each job, which has about `result_size` numbers."""
     jobs = iter(jobs)
-    count = THREADS * int(np.clip(MOST_HELD / THREADS / (result_size + 1), FEWEST_JOBS, MOST_JOBS))
+    count = THREADS * int(np.clip(MAX_HELD / THREADS / (result_size + 1), MIN_JOBS, MAX_JOBS))
     while group := list(itertools.islice(jobs, count)):
         yield from _Group(start, group).run()
 

@@ -69,7 +69,7 @@ def repeated_operand(equation: Any) -> int | None:
     return None
 
 
-def mended(step: Step, operands: Sequence[Any], coarse: set[int]) -> Sequence[Any]:
+def repaired(step: Step, operands: Sequence[Any], coarse: set[int]) -> Sequence[Any]:
     """Operands on which a comparison or a division gives what NumPy's would."""
     if coarse.intersection(step.inputs) and step.name in _COMPARING - {"sub"}:
         return [lax.reduce_precision(x, 8, 23) for x in operands]

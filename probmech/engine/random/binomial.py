@@ -20,17 +20,17 @@ class Left(NamedTuple):
     known: Array
     sign: Array
     trials: Array
-    chance: Array
+    probability: Array
 
     def rarer_side(self) -> "Left":
         flipped = Left(
-            self.known + self.sign * self.trials, -self.sign, self.trials, 1 - self.chance
+            self.known + self.sign * self.trials, -self.sign, self.trials, 1 - self.probability
         )
-        return _where(self.chance > 0.5, flipped, self)
+        return _where(self.probability > 0.5, flipped, self)
 
     @property
     def large(self) -> Array:
-        return self.trials * self.chance > LARGEST_INVERTED
+        return self.trials * self.probability > LARGEST_INVERTED
 
 
 def _where(test: Array, yes: Left, no: Left) -> Left:
@@ -39,7 +39,7 @@ def _where(test: Array, yes: Left, no: Left) -> Left:
 
 def _split(left: Left, key: Array, step: Array) -> Left:
     """Draw the order statistic of the trials' uniforms that should lie nearest to their chance."""
-    rank = jnp.maximum((left.trials * left.chance).astype(int), 1)
+    rank = jnp.maximum((left.trials * left.probability).astype(int), 1)
     shapes = jnp.maximum(jnp.stack([rank, left.trials + 1 - rank]), 1).astype(float)
     side = lax.broadcasted_iota(jnp.uint32, shapes.shape, 0)
     below, above = standard_gamma(
@@ -47,15 +47,18 @@ def _split(left: Left, key: Array, step: Array) -> Left:
     )
     x = below / (below + above)
     past = Left(
-        left.known + left.sign * rank, left.sign, left.trials - rank, (left.chance - x) / (1 - x)
+        left.known + left.sign * rank,
+        left.sign,
+        left.trials - rank,
+        (left.probability - x) / (1 - x),
     )
-    before = Left(left.known, left.sign, rank - 1, left.chance / x)
-    return _where(left.large, _where(x <= left.chance, past, before).rarer_side(), left)
+    before = Left(left.known, left.sign, rank - 1, left.probability / x)
+    return _where(left.large, _where(x <= left.probability, past, before).rarer_side(), left)
 
 
-def _invert(trials: Array, chance: Array, u: Array) -> Array:
+def _invert(trials: Array, probability: Array, u: Array) -> Array:
     """The quantile of a Binomial with a small mean, from terms that need not add up to 1."""
-    odds, ones = chance / (1 - chance), jnp.ones_like(u)
+    odds, ones = probability / (1 - probability), jnp.ones_like(u)
 
     def add_up_to(target: Any) -> Any:
         def unfinished(state: Any) -> Array:
@@ -76,20 +79,23 @@ def _invert(trials: Array, chance: Array, u: Array) -> Array:
     return jnp.minimum(add_up_to(u * whole)[1], trials)
 
 
-def binomial(trials: Any, chance: Array, u: Array, key: Array) -> Array:
+def binomial(trials: Any, probability: Array, u: Array, key: Array) -> Array:
     """One draw for each uniform in `u`. `key` has two words for each, along a first axis."""
     few = isinstance(trials, int | np.integer) and trials <= 2 * LARGEST_INVERTED
     zeros = jnp.zeros(u.shape, int)
     # Illegal parameters are reported once the draw is over, so it must end.
-    trials, chance = jnp.maximum(zeros, jnp.asarray(trials, int)), _between(chance + zeros, 0, 1)
-    left = Left(zeros, zeros + 1, trials, chance).rarer_side()
+    trials, probability = (
+        jnp.maximum(zeros, jnp.asarray(trials, int)),
+        _between(probability + zeros, 0, 1),
+    )
+    left = Left(zeros, zeros + 1, trials, probability).rarer_side()
     if not few:
         left, _ = lax.while_loop(
             lambda state: state[0].large.any(),
             lambda state: (_split(state[0], key, state[1]), state[1] + 1),
             (left, jnp.uint32(0)),
         )
-    found = left.known + left.sign * _invert(left.trials, left.chance, u)
+    found = left.known + left.sign * _invert(left.trials, left.probability, u)
     return jnp.minimum(found, trials)  # so that `sizes` can tell
 
 

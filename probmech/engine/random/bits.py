@@ -6,24 +6,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def uniform(words: Array) -> Array:
+def uniform(random_bits: Array) -> Array:
     """Uniform on (0, 1), in steps of 2**-32 where the float type can tell them apart."""
-    u = (words.astype(float) + 0.5) * 2.0**-32
+    u = (random_bits.astype(float) + 0.5) * 2.0**-32
     return jnp.minimum(u, 1 - jnp.finfo(u.dtype).epsneg)
 
 
-def normal(words: Array) -> Array:
-    centred = lax.bitcast_convert_type(words ^ jnp.uint32(2**31), jnp.int32)
+def normal(random_bits: Array) -> Array:
+    centred = lax.bitcast_convert_type(random_bits ^ jnp.uint32(2**31), jnp.int32)
     u = (centred.astype(float) + 0.5) * 2.0**-31
     edge = 1 - jnp.finfo(u.dtype).epsneg
     return math.sqrt(2) * lax.erf_inv(jnp.clip(u, -edge, edge))
 
 
-def below(count: Array, words: Array, finer: Array) -> Array:
-    """Uniform on the integers below `count` < 2**32, from the 64 bits of `words` and `finer`."""
+def below(count: Array, random_bits: Array, finer: Array) -> Array:
+    """Uniform on the integers below `count` < 2**32, from `random_bits` and `finer`."""
     factor = jnp.asarray(count).astype(jnp.uint32)
-    low = words * factor
-    found = _high_word(words, factor) + (low + _high_word(finer, factor) < low)
+    low = random_bits * factor
+    found = _high_word(random_bits, factor) + (low + _high_word(finer, factor) < low)
     return jnp.minimum(found.astype(int), jnp.asarray(count, int) - 1)  # so that `sizes` can tell
 
 

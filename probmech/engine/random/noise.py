@@ -19,26 +19,26 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Noise:
-    """Words for `lanes` draws that need `rows` each.
+    """Words for `batch_size` draws that need `rows` each.
 
     A block is one digital net under a fresh digital shift. Each of its columns is uniform, so each
     draw is exact, and blocks are independent, so their sums are bounded, unbiased draws.
     """
 
-    def __init__(self, rows: int, lanes: int) -> None:
-        self.rows, self.lanes = rows, lanes
-        largest = lanes if rows else 1
+    def __init__(self, rows: int, batch_size: int) -> None:
+        self.rows, self.batch_size = rows, batch_size
+        largest = batch_size if rows else 1
         self.blocks = tuple(block for block in BLOCKS if block <= largest)
 
-    def words(self, seed: np.random.SeedSequence, block: int = 1) -> np.ndarray:
-        count = self.rows * self.lanes // block
+    def random_bits(self, seed: np.random.SeedSequence, block: int = 1) -> np.ndarray:
+        count = self.rows * self.batch_size // block
         stream = np.random.PCG64DXSM(seed)
         fresh = stream.random_raw(count // 2 + 1).view(np.uint32)[:count]
-        words = aligned((self.rows, self.lanes // block, block), np.uint32)
-        fresh = fresh.reshape(*words.shape[:2], 1)
+        random_bits = aligned((self.rows, self.batch_size // block, block), np.uint32)
+        fresh = fresh.reshape(*random_bits.shape[:2], 1)
         if block > 1:
             points = net(self.rows, block, stream.random_raw() % VARIANTS)
-            np.bitwise_xor(fresh, points[:, None], out=words)
+            np.bitwise_xor(fresh, points[:, None], out=random_bits)
         else:
-            words[...] = fresh
-        return words.reshape(self.rows, self.lanes)
+            random_bits[...] = fresh
+        return random_bits.reshape(self.rows, self.batch_size)

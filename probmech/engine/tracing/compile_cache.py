@@ -9,7 +9,7 @@ import numpy as np
 
 from probmech.engine.jaxpr import queries
 
-MOST_COMPILED = 128
+MAX_COMPILED = 128
 _WIDTH = "xla_cpu_prefer_vector_width"
 # For work that is not worth optimising, for one large call, and for calls that we spread over the
 # cores ourselves, where splitting each one again only moves data between them.
@@ -51,6 +51,6 @@ def compile_once(
             safe.pop(_WIDTH, None)  # at this width, JAX 0.10 gets most arctangents wrong
         _COMPILED[key] = Compiled(traced.lower().compile(safe), bool(jax.enable_x64.value))
     _COMPILED.move_to_end(key)
-    if len(_COMPILED) > MOST_COMPILED:
+    if len(_COMPILED) > MAX_COMPILED:
         _COMPILED.popitem(last=False)
     return _COMPILED[key]

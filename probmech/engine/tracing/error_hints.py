@@ -9,7 +9,7 @@ import jax
 from probmech.core.user_code import is_users
 from probmech.protocol import ModelError
 
-_CURES: tuple[tuple[type[Exception], str], ...] = (
+_HINTS: tuple[tuple[type[Exception], str], ...] = (
     (
         jax.errors.TracerBoolConversionError,
         "`if`, `and`, `or`, `not`, `in`, `max`, `min` and `sorted` cannot see a draw, gamma, index "
@@ -41,7 +41,7 @@ _CURES: tuple[tuple[type[Exception], str], ...] = (
 _DRAW = 'Draw one value with numpyro.sample("name", law), or n of them from law.expand([n]).'
 _TOO_LARGE = "Write a whole number past 2**31 as a float, such as 3e9, or pass it in params."
 # These come as plain built-in errors.
-_CURES_BY_TEXT = {
+_HINTS_BY_TEXT = {
     "immutable": "JAX arrays cannot be assigned into. Write x = x.at[i].set(value).",
     "Shapes must be": "Shapes cannot depend on params or draws. Pass sizes to a factory function.",
     "unhashable type": (
@@ -95,8 +95,8 @@ def explained(role: str) -> Iterator[None]:
         raise
     except Exception as error:
         line = users_line(traceback.extract_tb(error.__traceback__))
-        cures = [cure for kind, cure in _CURES if isinstance(error, kind)]
-        cures += [cure for text, cure in _CURES_BY_TEXT.items() if text in str(error)]
-        if cures:
-            raise ModelError(f"In the {role}: {cures[0]}{line}") from None
+        hints = [hint for kind, hint in _HINTS if isinstance(error, kind)]
+        hints += [hint for text, hint in _HINTS_BY_TEXT.items() if text in str(error)]
+        if hints:
+            raise ModelError(f"In the {role}: {hints[0]}{line}") from None
         raise ModelError(f"The {role} raised {type(error).__name__}: {error}{line}") from error

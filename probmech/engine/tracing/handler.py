@@ -16,18 +16,18 @@ from numpyro.primitives import Messenger
 from probmech.engine.random import distributions
 from probmech.engine.random.samplers import fast_draw, key_from, unwrap
 from probmech.engine.tracing.error_hints import explained, here
-from probmech.engine.tracing.trace_state import Path, Run, Shape
+from probmech.engine.tracing.trace_state import Path, Shape, TraceState
 from probmech.protocol import ModelError, NotEnumerable
 
 Message = dict[str, Any]
-MOST_STATES = 10**8
+MAX_STATES = 10**8
 TOO_WIDE = (
     "A site of the agent whose range varies is enumerated only as far as the game's types and "
     "actions reach, but its number of values is {value}. Use method='betting'."
 )
 
 
-class Stage(Messenger):
+class SiteHandler(Messenger):
     """Serve one function's sites from the run's noise, and refuse what would go silently wrong.
 
     Sites in `fixed` take the value given. With `only`, any other site is left at 0.
@@ -35,15 +35,15 @@ class Stage(Messenger):
 
     def __init__(
         self,
-        run: Run,
+        trace: TraceState,
         path: Path,
         fixed: Mapping[str, Array] | None = None,
         only: Container[str] | None = None,
     ) -> None:
         super().__init__()
-        self.run, self.path, self.fixed, self.only = run, path, fixed or {}, only
+        self.trace, self.path, self.fixed, self.only = trace, path, fixed or {}, only
         self.sites: dict[str, Array] = {}
-        self.laws: dict[str, dist.Distribution] = {}
+        self.site_distributions: dict[str, dist.Distribution] = {}
         self._unnamed = map("#{}".format, itertools.count())
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -61,15 +61,15 @@ class Stage(Messenger):
             msg["value"] = self._sample(msg)
         elif kind in ("prng_key", "plate") and msg["value"] is None:
             self._refuse_transforms("numpyro.prng_key()")
-            msg["kwargs"]["rng_key"] = key_from(self._words(next(self._unnamed)))
+            msg["kwargs"]["rng_key"] = key_from(self._random_bits(next(self._unnamed)))
         elif kind == "control_flow":
             self._refuse_transforms("NumPyro's scan or cond")
             msg["value"] = self._control_flow(msg)
         elif kind == "policy":
-            msg["value"] = self.run.policy((*self.path, next(self._unnamed)), *msg["args"])
+            msg["value"] = self.trace.policy((*self.path, next(self._unnamed)), *msg["args"])
         elif kind == "everyone":
             self._refuse_transforms("pb.everyone")
-            msg["value"] = each_agent(self.run, (*self.path, next(self._unnamed)), *msg["args"])
+            msg["value"] = each_agent(self.trace, (*self.path, next(self._unnamed)), *msg["args"])
 
     def _refuse_transforms(self, what: str) -> None:
         if get_opaque_trace_state() != self._transforms:
@@ -87,62 +87,75 @@ class Stage(Messenger):
             )
         self.sites[name] = value
         role = self.path[0]
-        self.run.show(name if role in ("world", "given", "model") else f"{role}.{name}", value)
+        self.trace.show(name if role in ("world", "given", "model") else f"{role}.{name}", value)
 
     def _sample(self, msg: Message) -> Array:
-        name, law, value = msg["name"], msg["fn"], self.fixed.get(msg["name"], msg["value"])
+        name, distribution, value = (
+            msg["name"],
+            msg["fn"],
+            self.fixed.get(msg["name"], msg["value"]),
+        )
         if msg["is_observed"]:
             raise ModelError(
                 f"Site {name!r} is observed (obs=, factor or condition), which simulation would "
                 f"ignore. Write the conditional distribution itself, or use pb.fit.{here()}"
             )
         site, line = f"At site {name!r} of the {self.path[0]}", here()
-        for rule, met, quoted in distributions.requirements(law):
-            self.run.require(met, f"{site}, {rule}, got {{value}}.{line}", quoted)
+        for rule, met, quoted in distributions.requirements(distribution):
+            self.trace.require(met, f"{site}, {rule}, got {{value}}.{line}", quoted)
         if value is None:
-            value = self._draw(name, law, msg["kwargs"]["sample_shape"])
+            value = self._draw(name, distribution, msg["kwargs"]["sample_shape"])
         self._remember(name, value)
         return value
 
-    def _draw(self, name: str, law: dist.Distribution, sample_shape: Shape) -> Array:
-        shape, piece = law.shape(sample_shape), unwrap(law)
+    def _draw(self, name: str, distribution: dist.Distribution, sample_shape: Shape) -> Array:
+        shape, piece = distribution.shape(sample_shape), unwrap(distribution)
         if isinstance(piece, dist.Delta):
             return jnp.broadcast_to(piece.v, shape)
-        self.laws[name] = piece
+        self.site_distributions[name] = piece
         if self.only is not None and name not in self.only:
-            return jnp.zeros(shape, jax.eval_shape(lambda: law.sample(jax.random.key(0))).dtype)
-        if self.run.exact:
+            return jnp.zeros(
+                shape, jax.eval_shape(lambda: distribution.sample(jax.random.key(0))).dtype
+            )
+        if self.trace.exact:
             return self._enumerate(name, shape)
-        if (value := fast_draw(law, self._words(name), shape)) is None:
-            value = law.sample(key_from(self._words(name)), sample_shape)
+        if (value := fast_draw(distribution, self._random_bits(name), shape)) is None:
+            value = distribution.sample(key_from(self._random_bits(name)), sample_shape)
             message = f"Site {name!r} of the {self.path[0]} drew {{value}}.{here()}"
-            self.run.require(value == value, message, value)
+            self.trace.require(value == value, message, value)
         return value
 
-    def _words(self, name: str) -> Callable[[str, Shape], Array]:
-        if self.run.exact:
+    def _random_bits(self, name: str) -> Callable[[str, Shape], Array]:
+        if self.trace.exact:
             raise NotEnumerable(f"The {self.path[0]} draws from a random key.")
-        return lambda tag, shape: self.run.noise((*self.path, name, tag), shape)
+        return lambda tag, shape: self.trace.noise((*self.path, name, tag), shape)
 
     def _enumerate(self, name: str, shape: Shape) -> Array:
-        law = self.laws[name]
-        count, value_of = distributions.listing(law) or self._window(law) or (0, None)
-        if value_of is None or count > MOST_STATES:
+        distribution = self.site_distributions[name]
+        count, value_of = (
+            distributions.listing(distribution) or self._window(distribution) or (0, None)
+        )
+        if value_of is None or count > MAX_STATES:
             raise NotEnumerable(
-                f"Site {name!r} of the {self.path[0]} ({type(law).__name__}) has too many values."
+                f"Site {name!r} of the {self.path[0]} ({type(distribution).__name__}) has too "
+                "many values."
             )
-        pieces = shape[: len(shape) - len(law.event_shape)]
-        value = value_of(self.run.noise((*self.path, name), pieces, count))
-        self.run.chance = self.run.chance * distributions.probability(law, value).prod()
+        pieces = shape[: len(shape) - len(distribution.event_shape)]
+        value = value_of(self.trace.noise((*self.path, name), pieces, count))
+        self.trace.probability = (
+            self.trace.probability * distributions.probability(distribution, value).prod()
+        )
         return value
 
-    def _window(self, law: dist.Distribution) -> tuple[int, Callable[[Array], Array]] | None:
+    def _window(
+        self, distribution: dist.Distribution
+    ) -> tuple[int, Callable[[Array], Array]] | None:
         """List a law such as Binomial(own_type, p), on a guess at its width, which is checked."""
-        count, span = self.run.window, distributions.ends(law)
+        count, span = self.trace.window, distributions.ends(distribution)
         if not (count and span and self.path[0] == "agent"):
             return None
         low, high = span
-        self.run.require(high - low < count, f"{TOO_WIDE}{here()}", high - low + 1)
+        self.trace.require(high - low < count, f"{TOO_WIDE}{here()}", high - low + 1)
         return count, lambda digit: digit + jnp.asarray(low).astype(int)
 
     def _control_flow(self, msg: Message) -> Any:
@@ -157,7 +170,9 @@ class Stage(Messenger):
 
     def _cond(self, path: Path, test: Any, yes: Any, no: Any, operand: Any) -> Any:
         results = [
-            self.run.branch(side, partial(Stage(self.run, side).call, body, operand), taken)
+            self.trace.branch(
+                side, partial(SiteHandler(self.trace, side).call, body, operand), taken
+            )
             for side, body, taken in (((*path, "1"), yes, test != 0), ((*path, "0"), no, test == 0))
         ]
         return jax.tree.map(partial(jnp.where, test), *results)
@@ -166,26 +181,26 @@ class Stage(Messenger):
         count = len(jax.tree.leaves(xs)[0]) if length is None else length
 
         def step(carry: Any, x: Any) -> Any:
-            stage = Stage(self.run, path)
-            carry, y = stage.call(body, carry, x)
-            return carry, (y, stage.sites)
+            handler = SiteHandler(self.trace, path)
+            carry, y = handler.call(body, carry, x)
+            return carry, (y, handler.sites)
 
         def loop(one: Any, sliced: Any) -> Any:
             return lax.scan(one, init, sliced, length=count, reverse=reverse)
 
-        carry, (ys, sites) = self.run.repeat(path, count, step, xs, loop)
+        carry, (ys, sites) = self.trace.repeat(path, count, step, xs, loop)
         self.sites = sites | self.sites
         return carry, ys
 
 
-def each_agent(run: Run, path: Path, act: Callable[[Any, Array], Any], types: Any) -> Any:
+def each_agent(trace: TraceState, path: Path, act: Callable[[Any, Array], Any], types: Any) -> Any:
     """Every agent's `act(own_type, index)`, each under a handler and on noise of its own."""
     count = len(jax.tree.leaves(types)[0])
 
     def one(agent: tuple[Any, Array]) -> Any:
-        return as_arrays(Stage(run, path).call(act, *agent), path[0])
+        return as_arrays(SiteHandler(trace, path).call(act, *agent), path[0])
 
-    return run.each(path, count, one, (types, jnp.arange(count)))
+    return trace.each(path, count, one, (types, jnp.arange(count)))
 
 
 def as_arrays(value: Any, role: str) -> Any:

@@ -15,15 +15,15 @@ from jax import Array
 
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import HEAVY, Compiled, compile_once, unshared
-from probmech.engine.tracing.handler import MOST_STATES
+from probmech.engine.tracing.handler import MAX_STATES
 from probmech.engine.tracing.refusals import refuse_fixed_keys
-from probmech.engine.tracing.trace_state import Fault, Need, Run, Slot, unnumbered
+from probmech.engine.tracing.trace_state import Check, NoiseRequest, Slot, TraceState, unnumbered
 from probmech.engine.vectorize import batch_last
-from probmech.engine.vectorize.interpreter import Graph
+from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
 from probmech.protocol import ModelError, NotEnumerable
 
-Model = Callable[[Run, Array, Any], Any]  # (run, gamma, inputs) -> a tree of arrays
+Model = Callable[[TraceState, Array, Any], Any]  # (run, gamma, inputs) -> a tree of arrays
 Tables = Mapping[Slot, Any]  # the solved policies of one level
 Built = TypeVar("Built")
 
@@ -32,10 +32,10 @@ _TRACING = threading.RLock()  # NumPyro has one handler stack for all threads
 
 class Output(NamedTuple):
     result: Any
-    chance: Array
-    faults: dict[str, Fault]
-    faulty: Array
-    masks: list[Array]  # `faulty` in pieces, for when NumPy can search them
+    probability: Array
+    checks: dict[str, Check]
+    failed: Array
+    masks: list[Array]  # `failed` in pieces, for when NumPy can search them
 
 
 @contextmanager
@@ -45,15 +45,15 @@ def tracing(x64: bool) -> Iterator[None]:
         yield
 
 
-def rehearse(model: Model, inputs: Any, exact: bool) -> tuple[Run, Any]:
+def abstract_trace(model: Model, inputs: Any, exact: bool) -> tuple[TraceState, Any]:
     """Trace `model` without noise, to learn what it needs. Call this under `tracing`."""
-    run = Run(exact)
+    trace = TraceState(exact)
     failures: list[ModelError] = []
 
     # JAX never frees a trace that ends in an exception, and so `graphs.own_copy` could not help.
     def guarded(gamma: Array, inputs: Any) -> Any:
         try:
-            return model(run, gamma, inputs)
+            return model(trace, gamma, inputs)
         except NotEnumerable as reason:
             failures.append(reason.with_traceback(None))
         except ModelError as mistake:
@@ -62,23 +62,25 @@ def rehearse(model: Model, inputs: Any, exact: bool) -> tuple[Run, Any]:
     graph = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
     if failures:
         raise failures.pop()
-    return run, graph
+    return trace, graph
 
 
-def split(needs: Sequence[Need], noise: Array) -> dict[Need, Array]:
-    """Share out a vector of noise among `needs`."""
-    ends = np.cumsum([0, *(math.prod(need.shape) for need in needs)])
+def split(requests: Sequence[NoiseRequest], noise: Array) -> dict[NoiseRequest, Array]:
+    """Share out a vector of noise among `requests`."""
+    ends = np.cumsum([0, *(math.prod(request.shape) for request in requests)])
     return {
-        need: noise[start:end].reshape(need.shape)
-        for need, start, end in zip(needs, ends, ends[1:], strict=False)
+        request: noise[start:end].reshape(request.shape)
+        for request, start, end in zip(requests, ends, ends[1:], strict=False)
     }
 
 
-def radices(needs: Sequence[Need]) -> list[int]:
+def radices(requests: Sequence[NoiseRequest]) -> list[int]:
     """The number of values of each digit of a state."""
-    if sum(math.prod(need.shape) * math.log(need.radix) for need in needs) > math.log(MOST_STATES):
-        raise NotEnumerable(f"The model has more than {MOST_STATES:.0e} states.")
-    return [need.radix for need in needs for _ in range(math.prod(need.shape))]
+    if sum(math.prod(request.shape) * math.log(request.radix) for request in requests) > math.log(
+        MAX_STATES
+    ):
+        raise NotEnumerable(f"The model has more than {MAX_STATES:.0e} states.")
+    return [request.radix for request in requests for _ in range(math.prod(request.shape))]
 
 
 def digits(states: Array, bases: Sequence[int]) -> Array:
@@ -96,20 +98,21 @@ class Program:
     def __init__(self, model: Model, inputs: Any, *, exact: bool, x64: bool) -> None:
         self.x64 = x64
         with tracing(x64):
-            run, _ = rehearse(model, inputs, exact)
+            trace, _ = abstract_trace(model, inputs, exact)
             # Blocks stratify the first rows best, so those go to the noise that matters most.
-            self.needs = sorted(
-                run.needs, key=lambda need: (need.path[-1][0] == "_", math.prod(need.shape) > 32)
+            self.requests = sorted(
+                trace.requests,
+                key=lambda request: (request.path[-1][0] == "_", math.prod(request.shape) > 32),
             )
-            self.bases = radices(self.needs) if exact else []
-            self.rows = sum(math.prod(need.shape) for need in self.needs)
-            self.policies = run.policies
-            self.tables = {slot: np.zeros(shape) for slot, (_, shape) in run.policies.items()}
+            self.bases = radices(self.requests) if exact else []
+            self.rows = sum(math.prod(request.shape) for request in self.requests)
+            self.policies = trace.policies
+            self.tables = {slot: np.zeros(shape) for slot, (_, shape) in trace.policies.items()}
 
             def draw(gamma: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
-                run = Run(exact, split(self.needs, noise), tables)
-                result, faults = model(run, gamma, inputs), run.faults
-                return Output(result, run.chance, faults, any_fault(faults), _masks(faults))
+                trace = TraceState(exact, split(self.requests, noise), tables)
+                result, checks = model(trace, gamma, inputs), trace.checks
+                return Output(result, trace.probability, checks, any_failed(checks), _masks(checks))
 
             noise = np.zeros(self.rows, int if exact else np.uint32)
             closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
@@ -122,13 +125,13 @@ class Program:
 
     def __call__(self, gamma: Any, tables: Tables, inputs: Any, noise: Any) -> Output:
         # The replacements have no derivatives, which `action_probs` needs.
-        flat = Graph(self.closed, {})(*jax.tree.leaves((gamma, tables, inputs, noise)))
+        flat = Interpreter(self.closed, {})(*jax.tree.leaves((gamma, tables, inputs, noise)))
         return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
 
     def across(self, gammas: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
-        """Many runs, along the last axis of `gammas` and `noise`. See `lanes` for the results."""
-        shared = map(batch_last.with_lanes, jax.tree.leaves((tables, inputs)))
-        flat = Graph(self.closed, REPLACEMENTS).across(gammas, *shared, noise)
+        """Many runs, along the last axis of `gammas` and `noise`. See `batch_last`."""
+        shared = map(batch_last.unbatched, jax.tree.leaves((tables, inputs)))
+        flat = Interpreter(self.closed, REPLACEMENTS).across(gammas, *shared, noise)
         return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
 
     @cached_property
@@ -143,7 +146,7 @@ class Program:
         Equal programs share one compilation, whichever margin they came from.
         """
         with _TRACING, jax.enable_x64(self.x64):
-            layout = jax.tree.structure((examples, self.shapes.result, [*self.shapes.faults]))
+            layout = jax.tree.structure((examples, self.shapes.result, [*self.shapes.checks]))
             sizes = [np.shape(leaf) for leaf in jax.tree.leaves(examples)]
             key = f"{purpose} {self.x64} {self.digest} {layout} {sizes}"
             # The graph does not say what a callback does.
@@ -153,30 +156,30 @@ class Program:
     def explain(self, gamma: float, tables: Tables, inputs: Any, noise: Any) -> ModelError:
         """The error for a draw that is known to be at fault."""
         with jax.enable_x64(self.x64):
-            faults = jax.jit(self)(*unshared((np.float64(gamma), tables, inputs, noise))).faults
-        return first_fault(faults, gamma) or ModelError(
+            checks = jax.jit(self)(*unshared((np.float64(gamma), tables, inputs, noise))).checks
+        return first_failure(checks, gamma) or ModelError(
             f"At gamma = {gamma:g} a draw is at the very edge of its bounds or its space. "
             "Widen them a little."
         )
 
 
-def any_fault(faults: Mapping[str, Fault]) -> Array:
+def any_failed(checks: Mapping[str, Check]) -> Array:
     found = jnp.zeros((), bool)
-    for fault in faults.values():
-        found |= fault.broken.any()
+    for check in checks.values():
+        found |= check.broken.any()
     return found
 
 
-def _masks(faults: Mapping[str, Fault]) -> list[Array]:
+def _masks(checks: Mapping[str, Check]) -> list[Array]:
     """XLA is slow to search along several axes, so masks that have them are left whole."""
-    whole = {rule for rule, fault in faults.items() if sum(n > 1 for n in fault.broken.shape) > 1}
-    rest = any_fault({rule: fault for rule, fault in faults.items() if rule not in whole})
-    return [rest, *(faults[rule].broken for rule in sorted(whole))]
+    whole = {rule for rule, check in checks.items() if sum(n > 1 for n in check.broken.shape) > 1}
+    rest = any_failed({rule: check for rule, check in checks.items() if rule not in whole})
+    return [rest, *(checks[rule].broken for rule in sorted(whole))]
 
 
-def first_fault(faults: Mapping[str, Fault], gamma: Any) -> ModelError | None:
+def first_failure(checks: Mapping[str, Check], gamma: Any) -> ModelError | None:
     """The earliest broken rule, since later ones may be its consequences."""
-    for message, (broken, value) in sorted(faults.items()):
+    for message, (broken, value) in sorted(checks.items()):
         if np.any(broken):
             quoted = f"{float(np.asarray(value)[np.asarray(broken)][0]):.7g}"
             text = unnumbered(message).replace("{value}", f"{quoted} at gamma = {gamma:g}")

@@ -15,7 +15,7 @@ Slot = tuple[int, Path]
 AGENTS, TYPES, DEVIATIONS = range(3)  # the axes of an incentive margin
 
 
-class Need(NamedTuple):
+class NoiseRequest(NamedTuple):
     """Noise that a site asks for: random words, or under enumeration, digits below `radix`."""
 
     path: Path  # stage, site name, tag
@@ -30,35 +30,35 @@ class Term(NamedTuple):
     weight: Any = 1.0
 
 
-class Fault(NamedTuple):
+class Check(NamedTuple):
     """Where a rule is broken, and the value to quote. Both gain an axis from each loop."""
 
     broken: Array
     value: Array
 
 
-class Run:
+class TraceState:
     """The state that all stages of one draw share.
 
     Noise is looked up by name, so running a stage again reuses it: common random numbers.
-    Without a `feed`, the run is a rehearsal that gets zeros and finds out what it `needs`.
-    `chance` is the probability of the state under enumeration, and 1 under sampling.
+    Without a `feed`, the run is a rehearsal that gets zeros and finds out what it `requests`.
+    `probability` is the probability of the state under enumeration, and 1 under sampling.
     """
 
     def __init__(
         self,
         exact: bool,
-        feed: Mapping[Need, Array] | None = None,
+        feed: Mapping[NoiseRequest, Array] | None = None,
         tables: Mapping[Slot, Array] | None = None,
     ) -> None:
         self.exact, self.feed, self.tables = exact, feed, tables
-        self.needs: dict[Need, None] = {}
+        self.requests: dict[NoiseRequest, None] = {}
         self.part = 0  # a margin's parts share their noise, but each has its own policies
         self.policies: dict[Slot, tuple[Any, Shape]] = {}  # each PolicyAgent, and its table's shape
         self.levels: dict[Slot, Array] = {}  # the level that each was called with
         self.read: set[str] = set()  # the parameters that were asked for
-        self.faults: dict[str, Fault] = {}
-        self.chance: Any = 1.0
+        self.checks: dict[str, Check] = {}
+        self.probability: Any = 1.0
         self.window = 0  # how many values to list for an agent's site whose range varies
         # To tell one constraint's story, `case` picks it from the alternatives on each axis.
         self.case: Array | None = None
@@ -68,12 +68,12 @@ class Run:
         self._serial = itertools.count()
 
     def noise(self, path: Path, shape: Shape, radix: int = 0) -> Array:
-        need = Need(path, self._loops + shape, radix)
-        self.needs[need] = None
+        request = NoiseRequest(path, self._loops + shape, radix)
+        self.requests[request] = None
         if self.feed is None:
             # JAX would fold a lone 0 into a constant, which `sizes` could not tell from noise.
             return jnp.zeros((1, *shape), int if self.exact else jnp.uint32)[0]
-        return self.feed[need]
+        return self.feed[request]
 
     def policy(self, path: Path, agent: Any, gamma: Any, shape: Shape) -> Array:
         """The table that was solved on the host for one call of a PolicyAgent."""
@@ -89,19 +89,19 @@ class Run:
     def require(self, met: Any, message: str, value: Any) -> None:
         """Check something on every draw that can occur. `message` may quote `{value}`."""
         if met is not True:
-            fault = Fault(*jnp.broadcast_arrays(jnp.logical_not(met), value))
+            check = Check(*jnp.broadcast_arrays(jnp.logical_not(met), value))
             # JAX sorts the keys of a dict, so a serial number keeps the rules in order.
-            self._report({f"{next(self._serial):06d}{message}": fault})
+            self._report({f"{next(self._serial):06d}{message}": check})
 
-    def _report(self, faults: Mapping[str, Fault], when: Any = True) -> None:
-        possible = (self.chance > 0) & when
-        for message, (broken, value) in faults.items():
-            self.faults[message] = Fault(broken if possible is True else broken & possible, value)
+    def _report(self, checks: Mapping[str, Check], when: Any = True) -> None:
+        possible = (self.probability > 0) & when
+        for message, (broken, value) in checks.items():
+            self.checks[message] = Check(broken if possible is True else broken & possible, value)
 
     @contextmanager
     def _apart(self, **state: Any) -> Iterator[None]:
         """Keep what happens inside a JAX transform from leaking out of it."""
-        state |= {"faults": {}, "chance": 1.0}
+        state |= {"checks": {}, "probability": 1.0}
         saved = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         try:
@@ -112,14 +112,16 @@ class Run:
     def branch(self, path: Path, body: Callable[[], Any], when: Any) -> Any:
         """Run `body`, whose faults count only `when` its result is used."""
         with self._apart():
-            result, faults, chance = body(), self.faults, self.chance
-        self._report(faults, when)
+            result, checks, probability = body(), self.checks, self.probability
+        self._report(checks, when)
         if self.exact:
             # An unused branch may have no valid probabilities. Its sites then stay at their first
             # value, so that the states of each case still add up to 1.
-            unused = [noise for need, noise in (self.feed or {}).items() if _under(need, path)]
+            unused = [
+                noise for request, noise in (self.feed or {}).items() if _under(request, path)
+            ]
             first = jnp.array([(noise == 0).all() for noise in unused], bool).all()
-            self.chance = self.chance * jnp.where(when, chance, first)
+            self.probability = self.probability * jnp.where(when, probability, first)
         return result
 
     def alternatives(self, axis: int, body: Callable[..., Any], *cases: Any) -> Any:
@@ -131,23 +133,23 @@ class Run:
         def one(*case: Any) -> Any:
             with self._apart():
                 terms = body(*case)
-                return self.weigh(terms), self.faults
+                return self.weigh(terms), self.checks
 
-        terms, faults = jax.vmap(one)(*cases)
-        self._report(faults)
+        terms, checks = jax.vmap(one)(*cases)
+        self._report(checks)
         return terms
 
     def alone(self, body: Callable[..., Any], *case: Any) -> Any:
         """As `alternatives` for a single case, which stays a constant. It adds no axis."""
         with self._apart():
-            terms, faults = self.weigh(body(*case)), self.faults
-        self._report(faults)
+            terms, checks = self.weigh(body(*case)), self.checks
+        self._report(checks)
         return terms
 
     def weigh(self, terms: Any) -> Any:
         """Fold the chance so far into the weights of `terms`."""
         return jax.tree.map(
-            lambda term: Term(*jnp.broadcast_arrays(term.value, term.weight * self.chance)),
+            lambda term: Term(*jnp.broadcast_arrays(term.value, term.weight * self.probability)),
             terms,
             is_leaf=lambda node: isinstance(node, Term),
         )
@@ -158,22 +160,22 @@ class Run:
         """Run `step(carry, x)` in `loop`, which acts as `lax.scan`, on fresh noise each time."""
         loops = (*self._loops, count)
         own = self.feed and {
-            need: noise
-            for need, noise in self.feed.items()
-            if _under(need, path) and need.shape[: len(loops)] == loops
+            request: noise
+            for request, noise in self.feed.items()
+            if _under(request, path) and request.shape[: len(loops)] == loops
         }
 
         def one(carry: Any, sliced: Any) -> Any:
             with self._apart(feed=sliced[0], _loops=loops, levels={}, shown={}):
                 carry, y = step(carry, sliced[1])
-                return carry, (y, self.faults, self.levels, self.shown, self.chance)
+                return carry, (y, self.checks, self.levels, self.shown, self.probability)
 
-        carry, (ys, faults, levels, shown, chances) = loop(one, (own, xs))
+        carry, (ys, checks, levels, shown, probabilities) = loop(one, (own, xs))
         self.levels |= levels
         self.shown |= shown
-        self._report(faults)
+        self._report(checks)
         if self.exact:
-            self.chance = self.chance * chances.prod()
+            self.probability = self.probability * probabilities.prod()
         return carry, ys
 
     def each(self, path: Path, count: int, body: Callable[[Any], Any], xs: Any) -> Any:
@@ -190,5 +192,5 @@ def unnumbered(message: str) -> str:
     return message.lstrip("0123456789")
 
 
-def _under(need: Need, path: Path) -> bool:
-    return need.path[: len(path)] == path
+def _under(request: NoiseRequest, path: Path) -> bool:
+    return request.path[: len(path)] == path

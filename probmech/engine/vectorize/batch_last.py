@@ -35,7 +35,7 @@ _ALONG_AXES = {
 }
 
 
-def with_lanes(value: Any) -> Array:
+def unbatched(value: Any) -> Array:
     """A value that all lanes share."""
     return lax.expand_dims(value, [jnp.ndim(value)])
 
@@ -51,7 +51,7 @@ def spread(value: Array, shape: Sequence[int]) -> Array:
 def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[Array]:
     params = equation.params
     result: Any = equation.outvars[0].aval if equation.outvars else None
-    lanes = max((x.shape[-1] for x in operands), default=1)
+    batch_size = max((x.shape[-1] for x in operands), default=1)
     avals = [var.aval for var in equation.invars]
     if name == "broadcast_in_dim" and result.size:
         kept = list(params["broadcast_dimensions"])
@@ -66,14 +66,14 @@ def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[
 
     full = [spread(x, (*aval.shape, x.shape[-1])) for x, aval in zip(operands, avals, strict=True)]
     if name in _ALONG_AXES:
-        return bind(*(spread(x, (*x.shape[:-1], lanes)) for x in full))
+        return bind(*(spread(x, (*x.shape[:-1], batch_size)) for x in full))
     if name == "reshape" and params["dimensions"] is None:
-        return [full[0].reshape(*result.shape, lanes)]
+        return [full[0].reshape(*result.shape, batch_size)]
     if name == "transpose":
         return [lax.transpose(operands[0], (*params["permutation"], result.ndim))]
     if name == "slice":
         strides = params["strides"] and (*params["strides"], 1)
-        ends = (*params["start_indices"], 0), (*params["limit_indices"], lanes)
+        ends = (*params["start_indices"], 0), (*params["limit_indices"], batch_size)
         return [lax.slice(full[0], *ends, strides)]
     if name == "gather" and result.size:
         options = {key: params[key] for key in ("mode", "fill_value")}
@@ -90,6 +90,6 @@ def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[
 
     axes = [None if x.shape[-1] == 1 else -1 for x in full]
     plain = [x if axis else lax.squeeze(x, [-1]) for x, axis in zip(full, axes, strict=True)]
-    if lanes == 1:
-        return [*map(with_lanes, bind(*plain))]
+    if batch_size == 1:
+        return [*map(unbatched, bind(*plain))]
     return jax.vmap(bind, in_axes=axes, out_axes=-1)(*plain)

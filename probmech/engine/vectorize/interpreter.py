@@ -19,7 +19,7 @@ from probmech.engine.vectorize import batch_last, loops
 _WITH_DERIVATIVES = {"custom_jvp_call", "custom_vjp_call"}  # which draws have no use for
 
 
-class Graph:
+class Interpreter:
     """A jaxpr as one list of steps over numbered slots, with its inner jits opened up."""
 
     def __init__(self, closed: Any, replacements: Mapping[str, Callable[..., Any]]) -> None:
@@ -66,8 +66,8 @@ class Graph:
         return self._run(self._constants, args, lambda step, operands: self._bind(step, *operands))
 
     def across(self, *args: Any) -> list[Any]:
-        """The results of many runs. Arguments and results have a last axis, as `lanes` says."""
-        read = partial(Graph, replacements=self._replacements)
+        """The results of many runs. Arguments and results have a last axis; see `batch_last`."""
+        read = partial(Interpreter, replacements=self._replacements)
 
         def apply(step: Step, operands: list[Any]) -> list[Any]:
             if loop := loops.ACROSS.get(step.name):
@@ -76,7 +76,7 @@ class Graph:
                 return read(step.equation.params["call_jaxpr"]).across(*operands)
             return batch_last.across(step.name, step.equation, operands, partial(self._bind, step))
 
-        constants = {slot: batch_last.with_lanes(value) for slot, value in self._constants.items()}
+        constants = {slot: batch_last.unbatched(value) for slot, value in self._constants.items()}
         return self._run(constants, args, apply)
 
     def varying(self, inputs: Sequence[bool]) -> list[bool]:
@@ -104,24 +104,24 @@ class Graph:
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results
         if primitive.name in exact_ties.LOOPS:
-            params = {name: self._mended(value) for name, value in params.items()}
+            params = {name: self._repaired(value) for name, value in params.items()}
         with equation.ctx.manager:
             result = primitive.bind(
-                *exact_ties.mended(step, operands, self._coarse),
+                *exact_ties.repaired(step, operands, self._coarse),
                 **primitive.get_bind_params(params),
             )
         return result if primitive.multiple_results else [result]
 
-    def _mended(self, param: Any) -> Any:
+    def _repaired(self, param: Any) -> Any:
         """A loop's parameter, with any graph in it mended too."""
         if type(param) is tuple:
-            return tuple(map(self._mended, param))
+            return tuple(map(self._repaired, param))
         if not hasattr(param, "in_avals"):
             return param
         like = [
             jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in param.in_avals
         ]
-        return jax.make_jaxpr(partial(Graph(param, self._replacements)))(*like)
+        return jax.make_jaxpr(partial(Interpreter(param, self._replacements)))(*like)
 
 
 def _name(equation: Any) -> str:

@@ -1,4 +1,4 @@
-"""Read from an array at computed indices, for many draws on the last axis. See `lanes`."""
+"""Read from an array at computed indices, for many draws on the last axis. See `batch_last`."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-MOST_SELECTED = 12  # cells; among so few, vector units select sooner than they can look up
+MAX_SELECTED = 12  # cells; among so few, vector units select sooner than they can look up
 
 
 def gather(table: Array, indices: Array, numbers: Any, sizes: Any, **options: Any) -> Array:
@@ -33,7 +33,7 @@ def _selects(table: Array, numbers: Any, sizes: Any) -> bool:
     """Whether each index picks one of a few cells, and the other axes are kept whole."""
     indexed = numbers.start_index_map
     cells = math.prod(table.shape[axis] for axis in indexed)
-    return 0 < cells <= MOST_SELECTED and all(
+    return 0 < cells <= MAX_SELECTED and all(
         size == (1 if axis in (*indexed, *numbers.operand_batching_dims) else table.shape[axis])
         for axis, size in enumerate(sizes)
     )

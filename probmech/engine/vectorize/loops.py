@@ -1,4 +1,4 @@
-"""Run a loop for many draws, which stay on the last axis inside it too. See `lanes`."""
+"""Run a loop for many draws, which stay on the last axis inside it too. See `batch_last`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -28,9 +28,9 @@ def _settle(flags: list[bool], step: Callable[[list[bool]], Sequence[bool]]) -> 
 
 
 def _shapes(equation: Any, flags: list[bool], operands: list[Array]) -> list[tuple[int, ...]]:
-    lanes = max((x.shape[-1] for x in operands), default=1)
+    batch_size = max((x.shape[-1] for x in operands), default=1)
     return [
-        (*var.aval.shape, lanes if varies else 1)
+        (*var.aval.shape, batch_size if varies else 1)
         for var, varies in zip(equation.outvars, flags, strict=False)
     ]
 

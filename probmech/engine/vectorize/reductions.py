@@ -15,9 +15,9 @@ from jax import Array, lax
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.vectorize import sort
 
-MOST_UNROLLED = 8
-MOST_WINDOWED = 32  # XLA cuts longer sums into windows by itself
-FEWEST_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
+MAX_UNROLLED = 8
+MAX_WINDOWED = 32  # XLA cuts longer sums into windows by itself
+MIN_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
 
 
 def _entries(x: Array, axis: int) -> list[Array]:
@@ -25,7 +25,7 @@ def _entries(x: Array, axis: int) -> list[Array]:
 
 
 def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_: Any) -> Any:
-    if not 0 < math.prod(x.shape[axis] for axis in axes) <= MOST_UNROLLED:
+    if not 0 < math.prod(x.shape[axis] for axis in axes) <= MAX_UNROLLED:
         return None
     for axis in sorted(axes, reverse=True):
         x = reduce(combine, _entries(x, axis))
@@ -35,7 +35,7 @@ def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_
 def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
     """A plain sum of counts runs along its own axis, and a window runs across the draws."""
     window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    if x.dtype.kind in "iu" and x.size and MOST_UNROLLED < math.prod(window) <= MOST_WINDOWED:
+    if x.dtype.kind in "iu" and x.size and MAX_UNROLLED < math.prod(window) <= MAX_WINDOWED:
         zero = x.dtype.type(0)
         return [lax.squeeze(lax.reduce_window(x, zero, lax.add, window, window, "VALID"), axes)]
     return _reduce(lax.add, x, axes=axes)
@@ -43,9 +43,9 @@ def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
 
 def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Any:
     count = x.shape[axis]
-    if not reverse and 0 < count <= MOST_UNROLLED:
+    if not reverse and 0 < count <= MAX_UNROLLED:
         return [jnp.stack(list(accumulate(_entries(x, axis), combine)), axis)]
-    if x.size <= FEWEST_LOOPED * count:
+    if x.size <= MIN_LOOPED * count:
         return None
 
     def step(state: Any, row: Array) -> Any:
@@ -58,7 +58,7 @@ def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: boo
 
 def _first(extreme: Callable[..., Array], x: Array, *, axes: Any, index_dtype: Any) -> Any:
     (axis,) = axes
-    if x.shape[axis] <= MOST_UNROLLED:
+    if x.shape[axis] <= MAX_UNROLLED:
         return None
     found = (x == extreme(x, axis, keepdims=True)) | (x != x)
     position = lax.broadcasted_iota(index_dtype, x.shape, axis)

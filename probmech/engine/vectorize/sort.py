@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
-MOST_COUNTED = 20
+MAX_COUNTED = 20
 NUMBERS_IN_CACHE = 2**15
 
 
@@ -86,7 +86,7 @@ def _on_host(of_rows: Any, dtype: Any) -> Any:
         return buffer_callback(fill, like)(*keys)
 
     @call.def_vmap
-    def lanes_last(size: int, batched: Any, keys: list[Array]) -> Any:
+    def batch_last(size: int, batched: Any, keys: list[Array]) -> Any:
         full = [
             jnp.moveaxis(key, 0, -1)
             if has_axis
@@ -103,7 +103,7 @@ _host_sort, _host_order = _on_host(_sorted_rows, None), _on_host(_order_of_rows,
 
 def _arranged(keys: list[Array], payloads: list[Array]) -> list[Array]:
     """`payloads` in the stable order of `keys`, all along their first axis."""
-    if len(keys[0]) <= MOST_COUNTED:
+    if len(keys[0]) <= MAX_COUNTED:
         return _by_counting(keys, payloads)
     order = _host_order(keys)
     return [jnp.take_along_axis(x, order, 0, mode="promise_in_bounds") for x in payloads]
@@ -119,7 +119,7 @@ def sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arra
         return None
     first = [jnp.moveaxis(x, dimension, 0) for x in operands]
     keys = [*map(_as_key, first[:num_keys])]
-    if len(first) == 1 and len(first[0]) > MOST_COUNTED:
+    if len(first) == 1 and len(first[0]) > MAX_COUNTED:
         done = [_from_key(_host_sort(keys), first[0].dtype)]
     else:
         done = _arranged(keys, first)

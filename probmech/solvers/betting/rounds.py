@@ -13,11 +13,11 @@ from probmech.solvers.betting.tally import Tally
 from probmech.solvers.outcome import Outcome, Table, Ties, merge, status_of
 from probmech.solvers.pool import Indices, Pool
 
-MOST_CELLS = 10**7  # grid levels times constraints; each takes a few hundred bytes
+MAX_CELLS = 10**7  # grid levels times constraints; each takes a few hundred bytes
 
 
 @dataclass(frozen=True)
-class Run:
+class Progress:
     """All that is known after some whole rounds. Its arrays cover the constraints still drawn."""
 
     ledger: Ledger
@@ -42,12 +42,12 @@ def solve(
     """Bracket the first failure of `columns` within the span of `grid`."""
     columns = columns[pool.constraints.low[columns] < 0]  # the others cannot fail
     low, high = pool.constraints.low[columns], pool.constraints.high[columns]
-    if len(grid) * len(columns) > MOST_CELLS:
+    if len(grid) * len(columns) > MAX_CELLS:
         raise ValueError(
             f"Betting on {len(columns):,} constraints at {len(grid):,} grid levels is past the "
-            f"limit of {MOST_CELLS:,} pairs. Use a coarser resolution or fewer constraints."
+            f"limit of {MAX_CELLS:,} pairs. Use a coarser resolution or fewer constraints."
         )
-    run = Run(Ledger.open(grid, low, high, delta), Tally.open(np.ones(1), columns, grid))
+    run = Progress(Ledger.open(grid, low, high, delta), Tally.open(np.ones(1), columns, grid))
     stopped = "budget"
     try:
         # This is where samplers are built, which can take long enough to be interrupted.
@@ -69,11 +69,11 @@ def solve(
     return conclude(run, width, stopped)
 
 
-def _play(run: Run, bets: Bets, pool: Pool, margins: int) -> Run:
+def _play(run: Progress, bets: Bets, pool: Pool, margins: int) -> Progress:
     requests = zip(bets.levels.tolist(), bets.sizes.tolist(), bets.blocks.tolist(), strict=True)
     batches = [Batch(level, int(size), int(block)) for level, size, block in requests]
     sums = pool.sums(batches, run.tally.columns)
-    return Run(
+    return Progress(
         ledger=run.ledger.after(bets, sums),
         tally=run.tally.after(bets.levels, bets.sizes, bets.blocks, sums),
         retired=run.retired,
@@ -82,7 +82,7 @@ def _play(run: Run, bets: Bets, pool: Pool, margins: int) -> Run:
     )
 
 
-def _retire(run: Run) -> Run:
+def _retire(run: Progress) -> Progress:
     """Stop drawing the constraints that are cleared all the way to the upper end."""
     alive = run.ledger.alive
     if alive.all() or run.ledger.conflict:
@@ -91,7 +91,7 @@ def _retire(run: Run) -> Run:
     return replace(run, ledger=run.ledger.only(alive), tally=run.tally.only(alive), retired=retired)
 
 
-def _show(run: Run, bar: tqdm) -> None:
+def _show(run: Progress, bar: tqdm) -> None:
     if not bar.disable:
         bar.set_description_str(
             f"R in [{run.ledger.lower:.4f}, {run.ledger.upper:.4f}]", refresh=False
@@ -99,7 +99,7 @@ def _show(run: Run, bar: tqdm) -> None:
         bar.update(run.draws - bar.n)
 
 
-def conclude(run: Run, width: float, otherwise: str) -> Outcome:
+def conclude(run: Progress, width: float, otherwise: str) -> Outcome:
     ledger = run.ledger
     lower, upper, ties = ledger.lower, ledger.upper, _ties(run)
     if otherwise == "interrupted":
@@ -127,7 +127,7 @@ def conclude(run: Run, width: float, otherwise: str) -> Outcome:
     )
 
 
-def _ties(run: Run) -> Ties | None:
+def _ties(run: Progress) -> Ties | None:
     front = min(run.ledger.lower_if_tied, run.ledger.upper)
     passed = run.ledger.tied & ~run.ledger.cleared & (run.ledger.levels <= front)[:, None]
     tied = np.asarray(passed.any(0))

@@ -11,7 +11,7 @@ from probmech.protocol import Floats
 from probmech.solvers.betting.evidence import Bets, Ledger
 
 LARGEST_BET = 0.9
-FEWEST_BLOCKS = 16  # in a batch, so that it tells us their variance
+MIN_BLOCKS = 16  # in a batch, so that it tells us their variance
 
 
 class Limits(NamedTuple):
@@ -59,7 +59,7 @@ def place_bets(
     sizes[1:] -= sizes[:-1].copy()
 
     bounds = ledger.bounds[:, None]
-    fitting = max(int(limits.blocks.searchsorted(sizes.max() / FEWEST_BLOCKS, "right")), 1)
+    fitting = max(int(limits.blocks.searchsorted(sizes.max() / MIN_BLOCKS, "right")), 1)
     variance, unknown = _variances(limits.blocks[:fitting], forecast, bounds)
     if fitting > 1:
         choice = _best_blocks(ledger, levels, sizes, forecast, variance * unknown, limits)
@@ -118,6 +118,6 @@ def _best_blocks(
     to_clear = cost.max(2, where=ledger.pending(levels), initial=0)
     cost = np.where(to_refute < np.inf, to_refute, to_clear)
     smallest = [
-        [block * FEWEST_BLOCKS if block in limits.offered else np.inf] for block in blocks.flat
+        [block * MIN_BLOCKS if block in limits.offered else np.inf] for block in blocks.flat
     ]
     return np.where(sizes >= smallest, cost, np.inf).argmin(0)
