@@ -110,5 +110,5 @@ MISTAKES = {
 
 @pytest.mark.parametrize(("parts", "cure"), MISTAKES.values(), ids=MISTAKES)
 def test_mistakes_name_the_line_and_the_cure(parts, cure):
-    with pytest.raises(pb.ModelError, match=rf'(?s){cure}.*test_numpy_habits.py", line \d+'):
+    with pytest.raises(pb.ModelError, match=rf'(?s){cure}.*test_idioms_in_games.py", line \d+'):
         revenue_margin(**parts)

@@ -113,12 +113,12 @@ import probmech as pb
 from probmech.sweeps import runner
 from tests.sweeps.models import ROUGH, noisy_line
 
-def dying(*margins, solver=points.robustness, **options):
+def dying(*margins, solver=runner.robustness, **options):
     if margins[0].params["root"] == 0.5:
         os.kill(os.getpid(), signal.SIGKILL)
     return solver(*margins, **options)
 
-points.robustness = dying
+runner.robustness = dying
 pb.sweep(noisy_line(), {"root": [k / 10 for k in range(1, 9)]}, store=sys.argv[1], **ROUGH)
 """
 
