@@ -61,7 +61,7 @@ def action_probs(
     stand_ins = {name: np.ones(value.shape, value.dtype) for name, value in traced.items()}
     known = changed(game.params, {**(params or {}), **stand_ins})
     if not (traced or _is_traced(gamma) or _is_traced(index)):
-        table = ChoiceTable(game, agent, known.copy(), x64=True)
+        table = ChoiceTable(game, agent, known.copy())
         policies = Policies(game, agent, known, Cache()) if table.program.tables else None
         found = [
             table.at(level, policies.tables(level) if policies else {}, known, int(index))  # type: ignore[arg-type]
@@ -101,7 +101,7 @@ def sample_actions(
     steps.require_game(game, agent)
 
     params = game.params.copy()
-    program = Program(playing(game, agent), params, exact=False, x64=False)
+    program = Program(playing(game, agent), params, exact=False)
     random_bits = Noise(program.rows, draws).random_bits(validation.seed_sequence(seed))
     kernel = jax.vmap(program, in_axes=(None, None, None, 1))
     compiled = program.compile(

@@ -170,7 +170,7 @@ class Likelihood:
             held = steps.draw_world(trace, own).types if self.hidden else inputs[1]
             return steps.act(trace, own, self._model, held, gamma, check=False)
 
-        program = Program(model, (self.data.params, types[0]), exact=False, x64=True)
+        program = Program(model, (self.data.params, types[0]), exact=False)
 
         def kernel(gamma: Array, fitted: Any, random_bits: Array, fixed: Any) -> Any:
             params, solved, types = fixed

@@ -77,7 +77,7 @@ class Density:
         self.likelihood, self.priors, self.level = likelihood, priors, level
         self.data = likelihood.data
         rounds = len(likelihood.pattern)
-        with tracing(True):
+        with tracing():
             self._transforms = {name: biject_to(prior.support) for name, prior in priors.items()}
             free = [self._transforms[k].inverse_shape(prior.shape()) for k, prior in priors.items()]
             self._shapes = [*free, *((rounds, *shape) for shape in likelihood.latents.values())]
@@ -109,7 +109,7 @@ class Density:
 
     def compile(self, purpose: str, kernel: Callable[..., Any], *examples: Any, **how: Any) -> Any:
         """Equal models share a compilation, for all data sets that collapse to the same sizes."""
-        with tracing(True):
+        with tracing():
             return self.likelihood.program.compile(
                 f"{purpose} {self._digest}", kernel, *examples, **how
             )
@@ -146,7 +146,7 @@ class Density:
 
     def explain(self, position: Floats) -> ModelError:
         """The error for a position that is known to be at fault."""
-        with tracing(True):
+        with tracing():
             found, checks = jax.jit(self._evaluate)(position, self.data)
         values = {name: np.round(value, 6).tolist() for name, value in found.values.items()}
         error = first_failure(checks, values.get("gamma", self.level))

@@ -113,7 +113,7 @@ def outline(game: Game) -> Outline:
         types = jax.ShapeDtypeStruct(sampled.types.shape, sampled.types.dtype)
         found.append(Outline(types, sampled.returned, continuous, params.read))
 
-    with tracing(True):
+    with tracing():
         abstract_trace(world, game.params.copy(), exact=False)
     return found[0]
 
@@ -141,7 +141,7 @@ class WorldDensity:
         }
         self.alike = False  # whether every agent is sure to have the first one's scores
         try:
-            self.program = Program(self._model, example, exact=True, x64=True)
+            self.program = Program(self._model, example, exact=True)
         except NotEnumerable as reason:
             raise ModelError(f"The world's sites cannot be summed out. {reason} {HINT}") from None
         self.states = math.prod(self.program.bases)
@@ -200,7 +200,7 @@ class AgentDensity:
         params, index = game.params.copy(), np.int64(0)
         example = {"index": index, "params": params, "seen": (own_type, action)}
         try:
-            self.program = Program(self._model, example, exact=True, x64=True)
+            self.program = Program(self._model, example, exact=True)
         except NotEnumerable:
             self.program = self._with_returned_site(example)
         self.states = math.prod(self.program.bases)
@@ -217,10 +217,10 @@ class AgentDensity:
                 (name for name in handler.site_distributions if handler.sites[name] is action), None
             )
 
-        with tracing(True):
+        with tracing():
             abstract_trace(find, example, exact=False)
         try:
-            return Program(self._model, example, exact=True, x64=True)
+            return Program(self._model, example, exact=True)
         except NotEnumerable as reason:
             raise ModelError(
                 f"The actions have no likelihood that can be computed. {reason} To be fitted, an "

@@ -21,16 +21,16 @@ from probmech.engine.execution.kernel import Kernel
 from probmech.engine.execution.sampler import BatchSampler, Plan
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.handler import TOO_WIDE
-from probmech.engine.tracing.program import Cache, Program, Tables, abstract_trace, tracing
-from probmech.engine.tracing.refusals import frozen_randomness
+from probmech.engine.tracing.program import Cache, Program, Tables
 from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game.game import Game
-from probmech.game.keywords import Params, changed, keywords, name_of
+from probmech.game.keywords import Params, changed, name_of
 from probmech.game.spaces import Listed
-from probmech.guards import foreign_rng, numpy_idioms, out_of_range, precision
+from probmech.guards import out_of_range
 from probmech.margins import level_notes
-from probmech.margins.base import BaseMargin, foregone, refuse_unread
+from probmech.margins.base import BaseMargin, foregone
 from probmech.margins.fingerprint import fingerprint
+from probmech.margins.vetting import vet
 from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
 
@@ -100,58 +100,12 @@ class CompiledMargin(BaseMargin):
 
     def _check(self, also: Iterable[Any] = ()) -> None:
         """Find the mistakes that show without drawing. `also` may read parameters too."""
-        functions = [f for part in self.parts for f in part.functions if callable(f)]
-        read = {name for f in [*functions, *filter(callable, also)] for name in keywords(f)}
-
-        self._as_made = dict(enumerate(self.parts)), self._sampling_inputs
-        with foreign_rng.watching(functions):
-            trace, graph = self._abstract_trace()
-        self._digest = queries.digest(graph)
-        numpy_idioms.refuse_mistakes(graph.jaxpr)
-        self._unmoved = level_notes.unmoved(graph.jaxpr, trace)
-        doubtful = bool(out_of_range.suspects(graph.jaxpr))
-        self._cache.get("arithmetic", self._sampling_inputs, lambda: precision.Arithmetic(graph))
-        graph = None  # see `graphs.own_copy`
-        if queries.digest(self._abstract_trace()[1]) != self._digest:
-            raise frozen_randomness()
-        solvers = [agent.solve for agent, _ in trace.policies.values()]
-        refuse_unread(self.params, read.union(trace.read, *map(keywords, solvers)))
-        self._has_policies = bool(solvers)
+        functions = [*(f for part in self.parts for f in part.functions), *also]
+        model = partial(_run_parts, dict(enumerate(self.parts)))
+        self._vetted = vet(model, self._sampling_inputs, filter(callable, functions), self.params)
         spans = self.constraints.high - self.constraints.low
-        if self._arithmetic.needs_64_bits(self._sampling_inputs):
-            precision.Arithmetic(self._abstract_trace(x64=True)[1]).refuse_overflow(
-                self._sampling_inputs
-            )
-        if doubtful:
+        if self._vetted.indexes:
             out_of_range.refuse_harmful(self.plan(), spans)
-
-    def _abstract_trace(self, made: Any = None, x64: bool = False) -> tuple[TraceState, Any]:
-        parts, inputs = made or self._as_made
-        with tracing(x64):
-            return abstract_trace(
-                lambda trace, *x: (_run_parts(parts, trace, *x), trace.checks), inputs, False
-            )
-
-    @property
-    def _arithmetic(self) -> precision.Arithmetic:
-        now = dict(enumerate(self.parts)), self._sampling_inputs
-        return self._cache.get(
-            "arithmetic", now[1], lambda: precision.Arithmetic(self._abstract_trace(now)[1])
-        )
-
-    @cached_property
-    def _wide(self) -> bool:
-        inputs = self._sampling_inputs
-        return precision.are_extreme(inputs) or self._arithmetic.needs_64_bits(inputs)
-
-    def _refuse_changes(self) -> None:
-        """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if queries.digest(self._abstract_trace()[1]) != self._digest:
-            raise ModelError(
-                "A variable that the model reads has changed since this margin was made. Make the "
-                "margin again, or pass the value through params. In a loop, bind it with "
-                "functools.partial."
-            )
 
     def _inputs(self, params: Params, exact: bool) -> list[Any]:
         inputs = [
@@ -162,7 +116,9 @@ class CompiledMargin(BaseMargin):
 
     def _policies_at(self, params: Params) -> list[Policies | None]:
         return [
-            part.policies(self._own_params(params, number), number) if self._has_policies else None
+            part.policies(self._own_params(params, number), number)
+            if self._vetted.has_policies
+            else None
             for number, part in enumerate(self.parts)
         ]
 
@@ -184,7 +140,7 @@ class CompiledMargin(BaseMargin):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        mistakes = *foregone(self.constraints), *self._irrationality, *self._unmoved
+        mistakes = *foregone(self.constraints), *self._irrationality, *self._vetted.notes
         solved = [note for policies in self._policies if policies for note in policies.notes]
         return (*mistakes, *self._remarks(), *dict.fromkeys(solved))
 
@@ -192,9 +148,9 @@ class CompiledMargin(BaseMargin):
     def _irrationality(self) -> tuple[str, ...]:
         part, params = self.parts[0], self._own_params(self.params, 0)
         # A policy is solved only at the levels that were asked about.
-        if self._has_policies or not isinstance(part, Played):
+        if self._vetted.has_policies or not isinstance(part, Played):
             return ()
-        return level_notes.at_zero(part.game, part.agent, params, self._cache, self._wide)
+        return level_notes.at_zero(part.game, part.agent, params, self._cache)
 
     def _settings(self) -> dict[str, str]:
         part = self.parts[0]
@@ -236,13 +192,11 @@ class CompiledMargin(BaseMargin):
         return [np.zeros(3, int)]
 
     def _kernel(self, inputs: Any) -> Kernel:
-        x64 = bool(jax.enable_x64.value) or self._wide
-
         def build() -> Kernel:
-            self._refuse_changes()
-            return Kernel(Program(self.model, inputs, exact=False, x64=x64), inputs, self.weighted)
+            self._vetted.refuse_changes()
+            return Kernel(Program(self.model, inputs, exact=False), inputs, self.weighted)
 
-        return self._cache.get(("kernel", x64), inputs, build)
+        return self._cache.get("kernel", inputs, build)
 
     # Enumeration
 
@@ -250,18 +204,13 @@ class CompiledMargin(BaseMargin):
         def build() -> list[Enumerator] | str:
             try:
                 programs = [
-                    Program(partial(_run_parts, {n: part}), [own], exact=True, x64=True)
+                    Program(partial(_run_parts, {n: part}), [own], exact=True)
                     for n, (part, own) in enumerate(zip(self.parts, inputs, strict=True))
                 ]
-                self._refuse_changes()
+                self._vetted.refuse_changes()
                 return [Enumerator(program) for program in programs]
             except NotEnumerable as reason:
                 return str(reason)
-            except ModelError as error:
-                if not isinstance(error.__cause__, TypeError):
-                    raise
-                # It was traced with 32 bits when it was made, so it asks for float32 or int32.
-                return f"The model does not run in 64 bits. {error}\n"
 
         found = self._cache.get("enumerators", inputs, build)
         if isinstance(found, str):

@@ -34,12 +34,12 @@ def unmoved(jaxpr: Any, trace: TraceState) -> tuple[str, ...]:
     return () if moved else (UNMOVED,)
 
 
-def at_zero(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -> tuple[str, ...]:
+def at_zero(game: Game, agent: Agent, params: Params, cache: Cache) -> tuple[str, ...]:
     """An example of an action at level 0 that is not the desired one, if a few draws show one."""
     if game.strategy is truthful and game.actions is None and game.utility is None:
         return ()  # such a game says nothing of what agents should do
     values = params.copy()
-    play = cache.get(("play at 0", x64), values, lambda: _compile(game, agent, values, x64))
+    play = cache.get("play at 0", values, lambda: _compile(game, agent, values))
     if play is None:
         return ()
     types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(values))
@@ -57,9 +57,9 @@ def at_zero(game: Game, agent: Agent, params: Params, cache: Cache, x64: bool) -
     )
 
 
-def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray], x64: bool) -> Any:
+def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray]) -> Any:
     """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
-    program = Program(playing(game, agent, "strategy"), params, exact=False, x64=x64)
+    program = Program(playing(game, agent, "strategy"), params, exact=False)
     shapes: Any = [getattr(x, "shape", None) for x in program.shapes.result]
     mixed = any(request.path[0] == "strategy" for request in program.requests)
     if mixed or None in shapes or shapes[1] != shapes[2]:

@@ -98,7 +98,7 @@ class ModelMargin(CompiledMargin):
             return part(trace, gamma, Params(inputs["params"]), inputs)[0].value
 
         def size() -> int:
-            with tracing(False):
+            with tracing():
                 return abstract_trace(model, inputs, exact=False)[1].out_avals[0].size
 
         count = self._cache.get("size", inputs, size)

@@ -24,7 +24,7 @@ class SiteRecorder:
 
     def __init__(self, margin: CompiledMargin, seed: np.random.SeedSequence) -> None:
         self._margin, self._seeds = margin, seed_stream(seed)
-        kernel, self._inputs, _ = margin.plan()
+        self._inputs = margin.plan().inputs
         self.cases: Sequence[np.ndarray] = margin.cases()
 
         def model(trace: TraceState, gamma: Array, inputs: Any) -> Any:
@@ -33,7 +33,7 @@ class SiteRecorder:
             return sum(term.value for term in terms), terms[0].weight * jnp.ones(()), trace.shown
 
         example = np.zeros(3, int), self._inputs
-        self._program = program = Program(model, example, exact=False, x64=kernel.program.x64)
+        self._program = program = Program(model, example, exact=False)
         self._noise = Noise(program.rows, min(batch_size_for(program), MAX_BATCH))
 
         def draw(gamma: Array, tables: Any, inputs: Any, random_bits: Array) -> Any:

@@ -26,7 +26,7 @@ MAX_TABULATED = 128  # values of a space
 class ChoiceTable:
     """P(action | type) as a differentiable function of the level and the parameters."""
 
-    def __init__(self, game: Game, agent: Any, params: Any, x64: bool) -> None:
+    def __init__(self, game: Game, agent: Any, params: Any, x64: bool = True) -> None:
         if game.types is None or game.actions is None or isinstance(agent, Population):
             raise ModelError(
                 "Action probabilities need an agent (not a Population) and a game that declares "
@@ -105,5 +105,5 @@ def _worth_tabulating(game: Game, agent: steps.Agent) -> ChoiceTable | None:
     listed = all(isinstance(space, Finite) and space.size <= MAX_TABULATED for space in spaces)
     if not listed or isinstance(agent, Population):
         return None
-    table = ChoiceTable(game, agent, game.params.copy(), x64=True)
+    table = ChoiceTable(game, agent, game.params.copy())
     return table if table.states > spaces[1].size and not table.program.tables else None

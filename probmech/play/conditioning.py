@@ -41,7 +41,7 @@ def count_agents(game: Game) -> int:
     def zeros(trace: TraceState, _: Array, params: Any) -> Array:
         return jnp.zeros(draw_world(trace, game.at(Params(params))).agents)
 
-    with tracing(False):
+    with tracing():
         return abstract_trace(zeros, game.params.copy(), exact=False)[1].out_avals[0].size
 
 
@@ -54,7 +54,7 @@ def find_dependencies(game: Game) -> Dependencies:
         return samples[-1].types, dict(samples[-1].sites)
 
     params = game.params.copy()
-    with tracing(False):
+    with tracing():
         trace, _ = abstract_trace(
             lambda trace, _, params: world(trace, params), params, exact=False
         )

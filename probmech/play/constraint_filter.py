@@ -42,7 +42,7 @@ def largest_weights(game: Game, conditioning: Conditioning, inputs: Any, cache: 
 
     def build() -> Any:
         try:
-            program = Program(weights, inputs, exact=True, x64=True)
+            program = Program(weights, inputs, exact=True)
         except NotEnumerable:
             return None
         if math.prod(program.bases) * queries.work(program.jaxpr) > MAX_SURVEYED:
@@ -80,7 +80,7 @@ def repeats_desired(
         return _over_cases(one, inputs)
 
     def build() -> Any:
-        return every_state(Program(compare, inputs, exact=True, x64=True), inputs, checked=False)
+        return every_state(Program(compare, inputs, exact=True), inputs, checked=False)
 
     return cache.get("repeats", inputs, build)(inputs)[0][..., 0]
 
@@ -95,7 +95,7 @@ def desired_actions(game: Game, inputs: Any, cache: Cache) -> np.ndarray:
         )
 
     def build() -> Any:
-        return every_state(Program(desired, inputs, exact=True, x64=True), inputs, checked=False)
+        return every_state(Program(desired, inputs, exact=True), inputs, checked=False)
 
     return cache.get("desired", inputs, build)(inputs)[0][..., 0]
 
@@ -112,7 +112,7 @@ def treats_all_alike(game: Game, agent: Agent) -> bool:
 
     if not {"index", "game"} & keywords(agent).keys():
         return True
-    with tracing(False):
+    with tracing():
         jaxpr = abstract_trace(action, (game.params.copy(), 0), exact=False)[1].jaxpr
     by_index = queries.reached(jaxpr, jaxpr.invars[-1:])
     return not any(queries.depends(var, by_index) for var in jaxpr.outvars)

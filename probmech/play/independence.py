@@ -25,7 +25,7 @@ def refuse_dependence(game: Game) -> None:
         return types.reshape(len(types), -1)[:, 0]
 
     params = game.params.copy()
-    program = Program(first_types, params, exact=False, x64=False)
+    program = Program(first_types, params, exact=False)
     if program.rows > MAX_ROWS:
         return
     random_bits = Noise(program.rows, DRAWS).random_bits(np.random.SeedSequence(0))

@@ -102,12 +102,12 @@ class GameView:
         def build() -> Any:
             payoffs = self._payoffs(transform)
             try:
-                program = Program(payoffs.by_profile, inputs, exact=True, x64=True)
+                program = Program(payoffs.by_profile, inputs, exact=True)
                 if math.prod(program.bases) * queries.widest(program.jaxpr) <= MAX_TABULATED:
                     return every_state(program, inputs, checked=True)
             except NotEnumerable:
                 pass
-            program = Program(payoffs.by_draw, inputs, exact=False, x64=False)
+            program = Program(payoffs.by_draw, inputs, exact=False)
             return Kernel(program, inputs, weighted=True)
 
         return self._cache.get(("payoffs", transform), inputs, build)

@@ -76,7 +76,7 @@ def _find(game: Game, agent: Agent, params: dict[str, Any]) -> tuple[Any, Any]:
         steps.act(trace, own, agent, steps.draw_world(trace, own).types, gamma)
         return trace.levels
 
-    program = Program(model, params, exact=False, x64=True)
+    program = Program(model, params, exact=False)
     if not program.policies:
         return {}, None
     jaxpr = program.jaxpr

@@ -100,7 +100,7 @@ class Kernel:
         compiled = self.compiled  # here, so that threads do not race to compile
 
         def start(call: Call) -> Callable[[], Any]:
-            levels = aligned((self.batch_size,), np.float64 if self.program.x64 else np.float32)
+            levels = aligned((self.batch_size,), np.float64)
             for batch_size, level in [(slice(None), call.level), *call.other_levels]:
                 levels[batch_size] = level
             random_bits = self.noise.random_bits(seed_of(call.number), call.block)

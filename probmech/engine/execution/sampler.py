@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 
     def placed(self) -> "Plan":
         """With its inputs handed to JAX once, and not at every call."""
-        with jax.enable_x64(self.kernel.program.x64):
+        with jax.enable_x64(True):
             return self._replace(inputs=jax.device_put(unshared(self.inputs)))
 
 

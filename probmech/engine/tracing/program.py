@@ -39,7 +39,7 @@ class Output(NamedTuple):
 
 
 @contextmanager
-def tracing(x64: bool) -> Iterator[None]:
+def tracing(x64: bool = True) -> Iterator[None]:
     """NumPyro's own checks are off, because `laws.requirements` replaces them."""
     with _TRACING, jax.enable_x64(x64), numpyro.validation_enabled(False):
         yield
@@ -95,7 +95,8 @@ class Program:
     The user's functions run only here. Compiling maps the traced graph, not their Python.
     """
 
-    def __init__(self, model: Model, inputs: Any, *, exact: bool, x64: bool) -> None:
+    def __init__(self, model: Model, inputs: Any, *, exact: bool, x64: bool = True) -> None:
+        """`x64` is off only for a program that runs inside a user's own 32-bit trace."""
         self.x64 = x64
         with tracing(x64):
             trace, _ = abstract_trace(model, inputs, exact)
