@@ -19,17 +19,15 @@ from probmech.engine.execution.enumeration import (
 )
 from probmech.engine.execution.kernel import Kernel
 from probmech.engine.execution.sampler import BatchSampler, Plan
-from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.handler import TOO_WIDE
 from probmech.engine.tracing.program import Cache, Program, Tables
 from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, changed, name_of
 from probmech.game.spaces import Listed
-from probmech.guards import out_of_range
 from probmech.margins import level_notes
 from probmech.margins.base import BaseMargin, foregone
-from probmech.margins.fingerprint import fingerprint
+from probmech.margins.fingerprint import of_program
 from probmech.margins.vetting import vet
 from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
@@ -103,9 +101,7 @@ class CompiledMargin(BaseMargin):
         functions = [*(f for part in self.parts for f in part.functions), *also]
         model = partial(_run_parts, dict(enumerate(self.parts)))
         self._vetted = vet(model, self._sampling_inputs, filter(callable, functions), self.params)
-        spans = self.constraints.high - self.constraints.low
-        if self._vetted.indexes:
-            out_of_range.refuse_harmful(self.plan(), spans)
+        self._vetted.try_out(self.plan, self.constraints)
 
     def _inputs(self, params: Params, exact: bool) -> list[Any]:
         inputs = [
@@ -157,12 +153,10 @@ class CompiledMargin(BaseMargin):
         return {"agent": name_of(part.agent)} if isinstance(part, Played) else {}
 
     def fingerprint(self) -> str:
-        program = self.plan().kernel.program
-        on_host = [agent.solve for agent, _ in program.policies.values()]
-        if queries.has_primitive(program.jaxpr, "callback"):
-            on_host += [f for part in self.parts for f in part.functions]
-        facts = self.constraints, self.offset, self.plan().inputs
-        return fingerprint(program.digest, facts, on_host)
+        plan = self.plan()
+        functions = [f for part in self.parts for f in part.functions]
+        facts = self.constraints, self.offset, plan.inputs
+        return of_program(plan.kernel.program, functions, facts)
 
     # Sampling
 

@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,8 @@ import cloudpickle
 import numpy as np
 
 from probmech.core.user_code import is_users
+from probmech.engine.jaxpr import queries
+from probmech.engine.tracing.program import Program
 
 
 def fingerprint(*things: Any) -> str:
@@ -91,3 +93,11 @@ def _is_library(thing: Any) -> bool:
     name = thing.__name__ if inspect.ismodule(thing) else thing.__module__ or ""
     source = getattr(sys.modules.get(name), "__file__", None) or "<notebook>"
     return name in sys.builtin_module_names or not is_users(source)
+
+
+def of_program(program: Program, functions: Iterable[Any], facts: Any) -> str:
+    """The digest of a traced model, of the Python that runs beside it, and of other `facts`."""
+    on_host = [agent.solve for agent, _ in program.policies.values()]
+    if queries.has_primitive(program.jaxpr, "callback"):
+        on_host += functions
+    return fingerprint(program.digest, facts, on_host)

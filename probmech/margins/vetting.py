@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
+from probmech.engine.execution.sampler import Plan
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.program import Model, abstract_trace, tracing
 from probmech.engine.tracing.refusals import frozen_randomness
@@ -14,7 +15,7 @@ from probmech.game.keywords import Params, keywords
 from probmech.guards import foreign_rng, numpy_idioms, out_of_range
 from probmech.margins import level_notes
 from probmech.margins.base import refuse_unread
-from probmech.protocol import ModelError
+from probmech.protocol import Constraints, ModelError
 
 
 class Vetted(NamedTuple):
@@ -26,6 +27,11 @@ class Vetted(NamedTuple):
     notes: tuple[str, ...]
     has_policies: bool
     indexes: bool  # whether it may index out of range
+
+    def try_out(self, plan: Callable[[], Plan], constraints: Constraints) -> None:
+        """Refuse the mistakes that a few draws show."""
+        if self.indexes:
+            out_of_range.refuse_harmful(plan(), constraints.high - constraints.low)
 
     def refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
