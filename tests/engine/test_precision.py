@@ -1,4 +1,4 @@
-"""Arithmetic that 32 bits would spoil comes out as in NumPy, or is refused."""
+"""Arithmetic that 32 bits would spoil comes out as in NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,7 @@ def tripled(heads, _):
         lambda heads, _: 1.0 * (heads > heads - 1e-9),
         lambda heads, _: 1.0 * (jnp.exp(100.0 * heads) < jnp.exp(101.0 * heads)),
         lambda heads, _: 1.0 * ((heads * jnp.full(50, 0.1)).prod() > 0),
+        lambda heads, _: heads * 3_000_000_000 / 3e9,
         tripled,
     ],
 )
@@ -50,9 +51,8 @@ def test_large_and_tiny_amounts_come_out_right(function):
     assert at_heads(coin_margin(function)) == pytest.approx(1)
 
 
-def test_a_later_parameter_may_call_for_64_bits():
+def test_a_later_parameter_may_be_large():
     margin = coin_margin(lambda heads, price: (heads * price) ** 3 / (1.0 * price) ** 3)
-    assert not margin.plan().kernel.program.x64
     assert at_heads(margin.with_params(price=2000)) == pytest.approx(1)
 
 
@@ -67,31 +67,6 @@ def test_a_tiny_jitter_breaks_ties_fairly(jitter):
     margin = pb.model_margin(lambda gamma: jnp.argmax(jnp.ones(2) + jitter()), bounds=(-1, 1))
     share = pb.sample(margin, 0.0).margin.mean().item()
     assert share == pytest.approx(0.5, abs=4 * 0.5 / 4000**0.5)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda heads, price: heads * price * 100 / 100,
-        lambda heads, _: heads / (heads + 1e-12),
-        lambda heads, _: jax.nn.softmax(heads * jnp.array([0.0, 1000.0]))[0],
-        lambda heads, _: (heads * jnp.ones(3) / (heads + 1e-12)).mean(),
-        lambda heads, _: heads + 0.01 * numpyro.sample("z", dist.Normal()),
-        lambda heads, _: heads * numpyro.sample("b", dist.Beta(2.0, 3.0)) + 0.5,
-        lambda heads, _: heads + numpyro.sample("k", dist.Poisson(3.0)) * 2 % 2,
-        lambda heads, _: jax.lax.fori_loop(0, 100, lambda i, x: x + heads, 0) / 100,
-        lambda heads, _: jnp.where(heads > 0, pb.mechanisms.lottery(9), -1).argmax() / 9,
-    ],
-)
-def test_ordinary_arithmetic_keeps_the_speed_of_32_bits(function):
-    assert not coin_margin(function).plan().kernel.program.x64
-
-
-def test_a_table_that_has_32_bits_is_refused_if_it_could_wrap():
-    prices = jnp.array([0, 60_000], jnp.int32)
-    with pytest.raises(pb.ModelError, match=r"wrap around(.|\n)*prices\[heads\]"):
-        coin_margin(lambda heads, _: prices[heads] * prices[heads] / 3.6e9)
-    assert at_heads(coin_margin(lambda heads, _: prices[heads] * 1000 / 6e7)) == pytest.approx(1)
 
 
 def spends_all(heads, _):
@@ -115,31 +90,3 @@ def spends_all(heads, _):
 )
 def test_positions_and_stocks_are_not_taken_for_large_integers(function):
     assert at_heads(coin_margin(function)) == pytest.approx(1, abs=1e-4)
-
-
-def test_a_whole_number_past_32_bits_is_refused_with_a_cure():
-    with pytest.raises(pb.ModelError, match="as a float"):
-        coin_margin(lambda heads, _: heads * 3_000_000_000 / 3e9)
-
-
-@pytest.mark.parametrize(
-    "law",
-    [
-        dist.Uniform(),
-        dist.Normal(),
-        dist.Gamma(2.0, 3.0),
-        dist.Beta(2.0, 3.0),
-        dist.StudentT(5.0),
-        dist.Poisson(4.0),
-        dist.Binomial(100, 0.3),
-        dist.NegativeBinomial2(5.0, 2.0),
-        dist.DiscreteUniform(1, 6),
-        pb.Finite([1, 2, 5]).uniform(),
-    ],
-    ids=lambda law: type(law).__name__,
-)
-def test_the_words_behind_a_draw_are_not_taken_for_its_size(law):
-    margin = pb.model_margin(
-        lambda gamma: 1.0 * (3 * numpyro.sample("x", law) + 1 > 5 * gamma), bounds=(0, 1)
-    )
-    assert not margin.plan().kernel.program.x64

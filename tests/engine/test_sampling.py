@@ -94,7 +94,7 @@ def test_no_two_calls_or_levels_share_draws():
 
 def test_sums_do_not_stall_as_float32_would():
     sums = coin_margin(0.1).sampler(np.random.SeedSequence(0)).sums([Batch(0.0, 2**25 + 1)])
-    assert sums.total[0, 0] == pytest.approx((2**25 + 1) * float(1 - np.float32(0.1)), rel=1e-12)
+    assert sums.total[0, 0] == pytest.approx((2**25 + 1) * 0.9, rel=1e-12)
 
 
 def test_memory_does_not_grow_with_draws():

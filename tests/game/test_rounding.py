@@ -2,7 +2,6 @@
 
 from fractions import Fraction
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -80,15 +79,6 @@ def test_small_integers_do_not_wrap_around(dtype):
         lambda gamma, *, cost: 2 * (cost[0] - cost[1]), bounds=(-300, 300), params=params
     )
     assert exact(margin, 0.0) == pytest.approx([-200])
-
-
-def test_a_model_that_insists_on_32_bits_is_sampled():
-    def model(gamma):
-        return jax.lax.cond(gamma > 0.5, lambda: jnp.float32(-1), lambda: 1 - gamma)
-
-    found = pb.robustness(pb.model_margin(model, bounds=(-1, 1)))
-    assert found.method.item() == "betting"
-    assert found.lower.item() <= 0.5 <= found.upper.item()
 
 
 def test_decimal_points_tie_as_they_do_on_paper():

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -34,6 +34,17 @@ def reached(jaxpr: Any, sources: Iterable[Any]) -> set[Any]:
 
 def depends(var: Any, found: set[Any]) -> bool:
     return not isinstance(var, Literal) and var in found
+
+
+def pruned(jaxpr: Any, outputs: Sequence[Any]) -> Any:
+    """`jaxpr` with these outputs, and only the equations that they or an effect need."""
+    needed, kept = {var for var in outputs if not isinstance(var, Literal)}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or needed.intersection(equation.outvars):
+            needed.update(var for var in equation.invars if not isinstance(var, Literal))
+            kept.append(equation)
+    names = jaxpr.debug_info._replace(result_paths=None)
+    return jaxpr.replace(eqns=kept[::-1], outvars=list(outputs), debug_info=names)
 
 
 def carried(scan: Any) -> slice:

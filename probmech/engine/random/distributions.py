@@ -13,6 +13,7 @@ from numpyro.distributions import constraints
 from probmech.core.numerics import ROUNDING
 from probmech.core.uniform import UniformChoice, UniformRanking
 from probmech.engine.random.binomial import largest_rate
+from probmech.engine.random.mass import IMPOSSIBLE, Mass
 from probmech.engine.random.samplers import unwrap
 
 _BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
@@ -128,26 +129,41 @@ def listing(distribution: dist.Distribution) -> tuple[int, Callable[[Array], Arr
 
 
 def probability(distribution: dist.Distribution, value: Array) -> Array:
-    """The probability of each piece of `value`. `log_prob` would round an impossible one up."""
-    if isinstance(distribution, _BERNOULLI):
-        return jnp.where(
-            value == 1, distribution.probs, jnp.where(value == 0, 1 - distribution.probs, 0)
-        )
-    if isinstance(distribution, _CATEGORICAL):
-        probs = jnp.asarray(distribution.probs)
-        return jnp.where(value[..., None] == jnp.arange(probs.shape[-1]), probs, 0).sum(-1)
+    """The probability of each piece of `value`."""
+    return jnp.asarray(mass(distribution, value).probability)
+
+
+def mass(distribution: dist.Distribution, value: Array) -> Mass:
+    """As `probability`. NumPyro's `log_prob` would round an impossible value up."""
+    if isinstance(distribution, dist.BernoulliLogits):
+        logs = (jax.nn.log_sigmoid(sign * distribution.logits) for sign in (-1.0, 1.0))
+        no, yes = map(Mass.of_log, logs)
+        return yes.where(value == 1, no.where(value == 0, IMPOSSIBLE))
+    if isinstance(distribution, dist.BernoulliProbs):
+        no, yes = Mass.of(1.0 - distribution.probs), Mass.of(1.0 * distribution.probs)
+        return yes.where(value == 1, no.where(value == 0, IMPOSSIBLE))
+    if isinstance(distribution, dist.CategoricalLogits):
+        return _pick(Mass.of_log(jax.nn.log_softmax(1.0 * distribution.logits)), value)
+    if isinstance(distribution, dist.CategoricalProbs):
+        return _pick(Mass.of(jnp.asarray(distribution.probs, float)), value)
     if isinstance(distribution, UniformChoice):
-        axes = range(-len(distribution.event_shape), 0)
+        axes = tuple(range(-len(distribution.event_shape), 0))
         gaps = abs(jnp.expand_dims(value, -len(axes) - 1) * 1.0 - distribution.rows)
-        return (gaps <= ROUNDING * abs(distribution.rows)).all(tuple(axes)).sum(
-            -1
-        ) / distribution.size
+        matches = (gaps <= ROUNDING * abs(distribution.rows)).all(axes)
+        return Mass.of(matches.sum(-1) / distribution.size)
     if isinstance(distribution, UniformRanking):
-        return (value[..., None] == jnp.arange(value.shape[-1])).any(-2).all(-1) * (
-            1 / distribution.size
-        )
+        complete = (value[..., None] == jnp.arange(value.shape[-1])).any(-2).all(-1)
+        return Mass.of(complete * (1 / distribution.size))
     if isinstance(distribution, _BINOMIAL):
-        mass = jax.scipy.stats.binom.pmf(value, distribution.total_count, distribution.probs)
+        log = jax.scipy.stats.binom.logpmf(value, distribution.total_count, distribution.probs)
     else:
-        mass = jnp.exp(distribution.log_prob(value))
-    return jnp.where(distribution.support(value), mass, 0)
+        log = distribution.log_prob(value)
+    return Mass.of_log(jnp.where(distribution.support(value), log, -jnp.inf))
+
+
+def _pick(each: Mass, value: Array) -> Mass:
+    """The entry of the last axis that `value` numbers."""
+    chosen = value[..., None] == jnp.arange(jnp.shape(each.log)[-1])
+    possible = (chosen & each.possible).any(-1)
+    log = jnp.where(possible, jnp.where(chosen, each.log, 0).sum(-1), -jnp.inf)
+    return Mass(jnp.where(chosen, each.probability, 0).sum(-1), log, possible)

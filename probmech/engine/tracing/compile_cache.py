@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from probmech.engine.jaxpr import queries
-
 MAX_COMPILED = 128
-_WIDTH = "xla_cpu_prefer_vector_width"
 # For work that is not worth optimising, for one large call, and for calls that we spread over the
 # cores ourselves, where splitting each one again only moves data between them.
 LIGHT = {"xla_backend_optimization_level": 0}
-HEAVY: dict[str, Any] = {_WIDTH: 512}
+HEAVY: dict[str, Any] = {}
 SPREAD = HEAVY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"}
 
 
@@ -46,10 +43,7 @@ def compile_once(
     """`kernel` in the current precision. A recent compilation with the same `key` is reused."""
     if afresh or key not in _COMPILED:
         traced = jax.jit(kernel).trace(*unshared(examples))
-        safe = dict(options)
-        if queries.has_primitive(traced.jaxpr, "atan"):
-            safe.pop(_WIDTH, None)  # at this width, JAX 0.10 gets most arctangents wrong
-        _COMPILED[key] = Compiled(traced.lower().compile(safe), bool(jax.enable_x64.value))
+        _COMPILED[key] = Compiled(traced.lower().compile(dict(options)), bool(jax.enable_x64.value))
     _COMPILED.move_to_end(key)
     if len(_COMPILED) > MAX_COMPILED:
         _COMPILED.popitem(last=False)

@@ -16,12 +16,13 @@ from numpyro.primitives import Messenger
 from probmech.engine.random import distributions
 from probmech.engine.random.samplers import fast_draw, key_from, unwrap
 from probmech.engine.tracing.error_hints import explained, here
-from probmech.engine.tracing.trace_state import Path, Shape, TraceState
+from probmech.engine.tracing.trace_state import Kind, Path, Shape, TraceState
 from probmech.protocol import ModelError, NotEnumerable
 
 Message = dict[str, Any]
 MAX_STATES = 10**8
-TOO_WIDE = (
+TOO_WIDE = Kind.TOO_WIDE
+_PAST_THE_WINDOW = (
     "A site of the agent whose range varies is enumerated only as far as the game's types and "
     "actions reach, but its number of values is {value}. Use method='betting'."
 )
@@ -142,9 +143,7 @@ class SiteHandler(Messenger):
             )
         pieces = shape[: len(shape) - len(distribution.event_shape)]
         value = value_of(self.trace.noise((*self.path, name), pieces, count))
-        self.trace.probability = (
-            self.trace.probability * distributions.probability(distribution, value).prod()
-        )
+        self.trace.multiply(distributions.mass(distribution, value))
         return value
 
     def _window(
@@ -155,7 +154,7 @@ class SiteHandler(Messenger):
         if not (count and span and self.path[0] == "agent"):
             return None
         low, high = span
-        self.trace.require(high - low < count, f"{TOO_WIDE}{here()}", high - low + 1)
+        self.trace.require(high - low < count, _PAST_THE_WINDOW + here(), high - low + 1, TOO_WIDE)
         return count, lambda digit: digit + jnp.asarray(low).astype(int)
 
     def _control_flow(self, msg: Message) -> Any:

@@ -17,7 +17,7 @@ from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import HEAVY, Compiled, compile_once, unshared
 from probmech.engine.tracing.handler import MAX_STATES
 from probmech.engine.tracing.refusals import refuse_fixed_keys
-from probmech.engine.tracing.trace_state import Check, NoiseRequest, Slot, TraceState, unnumbered
+from probmech.engine.tracing.trace_state import Check, NoiseRequest, Rule, Slot, TraceState
 from probmech.engine.vectorize import batch_last
 from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
@@ -33,9 +33,10 @@ _TRACING = threading.RLock()  # NumPyro has one handler stack for all threads
 class Output(NamedTuple):
     result: Any
     probability: Array
-    checks: dict[str, Check]
+    checks: dict[Rule, Check]
     failed: Array
     masks: list[Array]  # `failed` in pieces, for when NumPy can search them
+    log_probability: Array  # accurate where `probability` underflows; -inf if impossible
 
 
 @contextmanager
@@ -113,16 +114,18 @@ class Program:
             def draw(gamma: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
                 trace = TraceState(exact, split(self.requests, noise), tables)
                 result, checks = model(trace, gamma, inputs), trace.checks
-                return Output(result, trace.probability, checks, any_failed(checks), _masks(checks))
+                probability, log = map(jnp.asarray, (trace.probability, trace.log_probability))
+                return Output(result, probability, checks, any_failed(checks), _masks(checks), log)
 
             noise = np.zeros(self.rows, int if exact else np.uint32)
             closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
                 *unshared((np.float64(0), self.tables, inputs, noise))
             )
         self.closed = queries.with_own_constants(closed)
-        self.jaxpr = self.closed.jaxpr
+        # Estimates of work go by this, and few callers use the last output, the logarithm.
+        self.jaxpr = queries.pruned(self.closed.jaxpr, self.closed.jaxpr.outvars[:-1])
         self.single_precision = queries.has_single_precision(closed)
-        refuse_fixed_keys(self.jaxpr, self.jaxpr.invars[-1])
+        refuse_fixed_keys(self.closed.jaxpr, self.jaxpr.invars[-1])
 
     def __call__(self, gamma: Any, tables: Tables, inputs: Any, noise: Any) -> Output:
         # The replacements have no derivatives, which `action_probs` needs.
@@ -164,26 +167,26 @@ class Program:
         )
 
 
-def any_failed(checks: Mapping[str, Check]) -> Array:
+def any_failed(checks: Mapping[Rule, Check]) -> Array:
     found = jnp.zeros((), bool)
     for check in checks.values():
         found |= check.broken.any()
     return found
 
 
-def _masks(checks: Mapping[str, Check]) -> list[Array]:
+def _masks(checks: Mapping[Rule, Check]) -> list[Array]:
     """XLA is slow to search along several axes, so masks that have them are left whole."""
     whole = {rule for rule, check in checks.items() if sum(n > 1 for n in check.broken.shape) > 1}
     rest = any_failed({rule: check for rule, check in checks.items() if rule not in whole})
     return [rest, *(checks[rule].broken for rule in sorted(whole))]
 
 
-def first_failure(checks: Mapping[str, Check], gamma: Any) -> ModelError | None:
+def first_failure(checks: Mapping[Rule, Check], gamma: Any) -> ModelError | None:
     """The earliest broken rule, since later ones may be its consequences."""
-    for message, (broken, value) in sorted(checks.items()):
+    for rule, (broken, value) in sorted(checks.items()):
         if np.any(broken):
             quoted = f"{float(np.asarray(value)[np.asarray(broken)][0]):.7g}"
-            text = unnumbered(message).replace("{value}", f"{quoted} at gamma = {gamma:g}")
+            text = rule.message.replace("{value}", f"{quoted} at gamma = {gamma:g}")
             return ModelError(text)
     return None
 

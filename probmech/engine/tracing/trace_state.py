@@ -3,11 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from probmech.engine.random.mass import CERTAIN, IMPOSSIBLE, Mass, Number
 
 Path = tuple[str, ...]
 Shape = tuple[int, ...]
@@ -30,6 +33,21 @@ class Term(NamedTuple):
     weight: Any = 1.0
 
 
+class Kind(Enum):
+    """What a failed check means, for callers that act on it."""
+
+    MISTAKE = auto()  # in the model, whichever way it is solved
+    TOO_WIDE = auto()  # a site has more values than were enumerated; sampling would do
+
+
+class Rule(NamedTuple):
+    """What a check demands. JAX sorts the keys of a dict, and `serial` keeps rules in order."""
+
+    serial: int
+    kind: Kind
+    message: str  # may quote {value}
+
+
 class Check(NamedTuple):
     """Where a rule is broken, and the value to quote. Both gain an axis from each loop."""
 
@@ -42,7 +60,7 @@ class TraceState:
 
     Noise is looked up by name, so running a stage again reuses it: common random numbers.
     Without a `feed`, the run is a rehearsal that gets zeros and finds out what it `requests`.
-    `probability` is the probability of the state under enumeration, and 1 under sampling.
+    `mass` is the probability of the state under enumeration, and is certain under sampling.
     """
 
     def __init__(
@@ -57,8 +75,8 @@ class TraceState:
         self.policies: dict[Slot, tuple[Any, Shape]] = {}  # each PolicyAgent, and its table's shape
         self.levels: dict[Slot, Array] = {}  # the level that each was called with
         self.read: set[str] = set()  # the parameters that were asked for
-        self.checks: dict[str, Check] = {}
-        self.probability: Any = 1.0
+        self.checks: dict[Rule, Check] = {}
+        self.mass = CERTAIN
         self.window = 0  # how many values to list for an agent's site whose range varies
         # To tell one constraint's story, `case` picks it from the alternatives on each axis.
         self.case: Array | None = None
@@ -67,11 +85,29 @@ class TraceState:
         self._loops: Shape = ()
         self._serial = itertools.count()
 
+    @property
+    def probability(self) -> Number:
+        """Assigning to this takes its logarithm anew; `multiply` keeps that accurate."""
+        return self.mass.probability
+
+    @probability.setter
+    def probability(self, probability: Number) -> None:
+        self.mass = Mass.of(probability)
+
+    @property
+    def log_probability(self) -> Number:
+        """Accurate where `probability` underflows, and -inf only for an impossible state."""
+        return self.mass.log
+
+    def multiply(self, factors: Mass) -> None:
+        """Make the state less likely by every entry of `factors`."""
+        self.mass = self.mass.times(factors.joint())
+
     def noise(self, path: Path, shape: Shape, radix: int = 0) -> Array:
         request = NoiseRequest(path, self._loops + shape, radix)
         self.requests[request] = None
         if self.feed is None:
-            # JAX would fold a lone 0 into a constant, which `sizes` could not tell from noise.
+            # JAX would fold a lone 0 into a constant, and whatever is computed from it.
             return jnp.zeros((1, *shape), int if self.exact else jnp.uint32)[0]
         return self.feed[request]
 
@@ -86,22 +122,31 @@ class TraceState:
         if self.case is not None:
             self.shown["baseline." * self.part + self._prefix + name] = value
 
-    def require(self, met: Any, message: str, value: Any) -> None:
+    def require(self, met: Any, message: str, value: Any, kind: Kind = Kind.MISTAKE) -> None:
         """Check something on every draw that can occur. `message` may quote `{value}`."""
         if met is not True:
             check = Check(*jnp.broadcast_arrays(jnp.logical_not(met), value))
-            # JAX sorts the keys of a dict, so a serial number keeps the rules in order.
-            self._report({f"{next(self._serial):06d}{message}": check})
+            self._report({Rule(next(self._serial), kind, message): check})
 
-    def _report(self, checks: Mapping[str, Check], when: Any = True) -> None:
-        possible = (self.probability > 0) & when
-        for message, (broken, value) in checks.items():
-            self.checks[message] = Check(broken if possible is True else broken & possible, value)
+    def adopt(self, checks: Mapping[Rule, Check], when: Array | bool = True) -> None:
+        """Take over the checks of a nested trace or program, which count only `when`.
+
+        If it ran under `vmap`, return its `checks` from the mapped function. The axes of `when`
+        line up with their leading ones.
+        """
+        for rule, (broken, value) in sorted(checks.items()):
+            counts = jnp.expand_dims(when, range(jnp.ndim(when), broken.ndim))
+            self.require(~(broken & counts), rule.message, value, rule.kind)
+
+    def _report(self, checks: Mapping[Rule, Check], when: Any = True) -> None:
+        possible = self.mass.possible & when
+        for rule, (broken, value) in checks.items():
+            self.checks[rule] = Check(broken if possible is True else broken & possible, value)
 
     @contextmanager
     def _apart(self, **state: Any) -> Iterator[None]:
         """Keep what happens inside a JAX transform from leaking out of it."""
-        state |= {"checks": {}, "probability": 1.0}
+        state |= {"checks": {}, "mass": CERTAIN}
         saved = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         try:
@@ -112,7 +157,7 @@ class TraceState:
     def branch(self, path: Path, body: Callable[[], Any], when: Any) -> Any:
         """Run `body`, whose faults count only `when` its result is used."""
         with self._apart():
-            result, checks, probability = body(), self.checks, self.probability
+            result, checks, mass = body(), self.checks, self.mass
         self._report(checks, when)
         if self.exact:
             # An unused branch may have no valid probabilities. Its sites then stay at their first
@@ -121,7 +166,7 @@ class TraceState:
                 noise for request, noise in (self.feed or {}).items() if _under(request, path)
             ]
             first = jnp.array([(noise == 0).all() for noise in unused], bool).all()
-            self.probability = self.probability * jnp.where(when, probability, first)
+            self.multiply(mass.where(when, CERTAIN.where(first, IMPOSSIBLE)))
         return result
 
     def alternatives(self, axis: int, body: Callable[..., Any], *cases: Any) -> Any:
@@ -168,14 +213,14 @@ class TraceState:
         def one(carry: Any, sliced: Any) -> Any:
             with self._apart(feed=sliced[0], _loops=loops, levels={}, shown={}):
                 carry, y = step(carry, sliced[1])
-                return carry, (y, self.checks, self.levels, self.shown, self.probability)
+                return carry, (y, self.checks, self.levels, self.shown, self.mass)
 
-        carry, (ys, checks, levels, shown, probabilities) = loop(one, (own, xs))
+        carry, (ys, checks, levels, shown, masses) = loop(one, (own, xs))
         self.levels |= levels
         self.shown |= shown
         self._report(checks)
         if self.exact:
-            self.probability = self.probability * probabilities.prod()
+            self.multiply(masses)
         return carry, ys
 
     def each(self, path: Path, count: int, body: Callable[[Any], Any], xs: Any) -> Any:
@@ -187,9 +232,8 @@ class TraceState:
         return self.repeat(path, count, lambda _, x: (None, body(x)), xs, together)[1]
 
 
-def unnumbered(message: str) -> str:
-    """A fault's message without its serial number."""
-    return message.lstrip("0123456789")
+def unnumbered(rule: Rule) -> str:
+    return rule.message
 
 
 def _under(request: NoiseRequest, path: Path) -> bool:
