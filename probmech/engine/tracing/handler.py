@@ -21,8 +21,7 @@ from probmech.protocol import ModelError, NotEnumerable
 
 Message = dict[str, Any]
 MAX_STATES = 10**8
-TOO_WIDE = Kind.TOO_WIDE
-_PAST_THE_WINDOW = (
+TOO_WIDE = (
     "A site of the agent whose range varies is enumerated only as far as the game's types and "
     "actions reach, but its number of values is {value}. Use method='betting'."
 )
@@ -66,6 +65,9 @@ class SiteHandler(Messenger):
         elif kind == "control_flow":
             self._refuse_transforms("NumPyro's scan or cond")
             msg["value"] = self._control_flow(msg)
+        elif kind == "require" and get_opaque_trace_state() == self._transforms:
+            met, message, value = msg["args"]
+            self.trace.require(met, message + here(), value)
         elif kind == "policy":
             msg["value"] = self.trace.policy((*self.path, next(self._unnamed)), *msg["args"])
         elif kind == "everyone":
@@ -154,7 +156,7 @@ class SiteHandler(Messenger):
         if not (count and span and self.path[0] == "agent"):
             return None
         low, high = span
-        self.trace.require(high - low < count, _PAST_THE_WINDOW + here(), high - low + 1, TOO_WIDE)
+        self.trace.require(high - low < count, TOO_WIDE + here(), high - low + 1, Kind.TOO_WIDE)
         return count, lambda digit: digit + jnp.asarray(low).astype(int)
 
     def _control_flow(self, msg: Message) -> Any:

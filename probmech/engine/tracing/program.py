@@ -17,7 +17,14 @@ from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import HEAVY, Compiled, compile_once, unshared
 from probmech.engine.tracing.handler import MAX_STATES
 from probmech.engine.tracing.refusals import refuse_fixed_keys
-from probmech.engine.tracing.trace_state import Check, NoiseRequest, Rule, Slot, TraceState
+from probmech.engine.tracing.trace_state import (
+    Check,
+    NoiseRequest,
+    Rule,
+    Slot,
+    TraceState,
+    unnumbered,
+)
 from probmech.engine.vectorize import batch_last
 from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
@@ -186,7 +193,7 @@ def first_failure(checks: Mapping[Rule, Check], gamma: Any) -> ModelError | None
     for rule, (broken, value) in sorted(checks.items()):
         if np.any(broken):
             quoted = f"{float(np.asarray(value)[np.asarray(broken)][0]):.7g}"
-            text = rule.message.replace("{value}", f"{quoted} at gamma = {gamma:g}")
+            text = unnumbered(rule).replace("{value}", f"{quoted} at gamma = {gamma:g}")
             return ModelError(text)
     return None
 

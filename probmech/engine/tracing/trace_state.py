@@ -40,12 +40,16 @@ class Kind(Enum):
     TOO_WIDE = auto()  # a site has more values than were enumerated; sampling would do
 
 
-class Rule(NamedTuple):
-    """What a check demands. JAX sorts the keys of a dict, and `serial` keeps rules in order."""
+class Rule(str):
+    """What a check demands. As text it starts with a serial number, since JAX sorts dict keys."""
 
-    serial: int
     kind: Kind
     message: str  # may quote {value}
+
+    def __new__(cls, serial: int, kind: Kind, message: str) -> "Rule":
+        rule = super().__new__(cls, f"{serial:06d}{message}")
+        rule.kind, rule.message = kind, message
+        return rule
 
 
 class Check(NamedTuple):
@@ -232,8 +236,9 @@ class TraceState:
         return self.repeat(path, count, lambda _, x: (None, body(x)), xs, together)[1]
 
 
-def unnumbered(rule: Rule) -> str:
-    return rule.message
+def unnumbered(rule: str) -> str:
+    """The message of a rule, whatever numbers were put before it."""
+    return rule.lstrip("0123456789")
 
 
 def _under(request: NoiseRequest, path: Path) -> bool:
