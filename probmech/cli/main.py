@@ -10,12 +10,16 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import probmech as pb
 from probmech.core import tracebacks
+
+if TYPE_CHECKING:
+    from probmech.cli.earlier import Earlier
+    from probmech.report.storage import Result
 
 _FAILED, _INTERRUPTED = 1, 130
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -91,15 +95,10 @@ def run(
         with _executor(workers, scheduler) as executor:
             result = study.run(namespace, settings, seed, executor)
         result.attrs["study"] = json.dumps({"file": path.name, "seed": seed, "set": settings})
-        # Each step stands alone, and saving comes first: nothing may cost the user the result.
-        succeeded = [
-            _save(result, out / f"{path.stem}.nc", verbose),
-            _present(namespace, "summary", lambda make: click.echo(make(result)), verbose),
-            _draw(namespace, result, out / f"{path.stem}.png", verbose),
-        ]
+        succeeded = _deliver(result, namespace, out, path.stem, verbose)
     if _anywhere(result, "stopped", "interrupted"):
         sys.exit(_INTERRUPTED)
-    if not all(succeeded) or _anywhere(result, "status", "error"):
+    if not succeeded or _anywhere(result, "status", "error"):
         sys.exit(_FAILED)
 
 
@@ -167,7 +166,7 @@ def _explain(error: Exception, verbose: bool) -> None:
         _say(tracebacks.explain(error))
 
 
-def _attempt(action: Callable[[], Any], failure: str, verbose: bool) -> bool:
+def _attempt(action: Callable[[], object], failure: str, verbose: bool) -> bool:
     try:
         action()
     except Exception as error:
@@ -177,15 +176,33 @@ def _attempt(action: Callable[[], Any], failure: str, verbose: bool) -> bool:
     return True
 
 
-def _save(result: Any, path: Path, verbose: bool) -> bool:
-    if _attempt(lambda: pb.save(result, path), f"Could not save {path}.", verbose):
+def _deliver(
+    result: "Result", namespace: Mapping[str, object], out: Path, name: str, verbose: bool
+) -> bool:
+    """Save, print and draw. Each step stands alone, and nothing may cost the user the result."""
+    from probmech.cli.earlier import Earlier
+
+    earlier = Earlier(out / f"{name}.nc", out / f"{name}.png")
+    saved = _save(result, earlier, verbose)
+    printed = _print(result, namespace.get("summary"), verbose)
+    # The figure belongs with the saved result, so it stays if that does.
+    return saved and _draw(result, namespace.get("plot"), earlier, verbose) and printed
+
+
+def _save(result: "Result", earlier: "Earlier", verbose: bool) -> bool:
+    def save() -> None:
+        for kept in earlier.replace_result(result):
+            _say(f"Kept the earlier, different {kept.suffix} file as {kept}")
+
+    path = earlier.result
+    if _attempt(save, f"Could not save {path}.", verbose):
         _say(f"Saved {path}")
         return True
     _attempt(lambda: _rescue(result, path), "Could not keep a copy either.", verbose)
     return False
 
 
-def _rescue(result: Any, path: Path) -> None:
+def _rescue(result: "Result", path: Path) -> None:
     spare = Path(tempfile.mkdtemp(prefix="probmech-")) / path.name
     try:
         pb.save(result, spare)
@@ -195,26 +212,43 @@ def _rescue(result: Any, path: Path) -> None:
     _say(f"The result is in {spare} instead.")
 
 
-def _present(
-    namespace: Mapping[str, Any], name: str, use: Callable[[Any], Any], verbose: bool
-) -> bool:
-    """Use the study's own `summary` or `plot`, or else the standard one. False if its own fails."""
-    own = namespace[name] if callable(namespace.get(name)) else None
-    if own and _attempt(lambda: use(own), f"The study's own {name} failed.", verbose):
+def _print(result: "Result", own: object, verbose: bool) -> bool:
+    """Print the study's own summary, or else the standard one. False if either fails."""
+    if callable(own) and _attempt(
+        lambda: click.echo(own(result)), "The study's own summary failed.", verbose
+    ):
         return True
-    _attempt(lambda: use(getattr(pb, name)), f"There is no {name} of this result.", verbose)
-    return own is None
+    printed = _attempt(lambda: click.echo(pb.summary(result)), "The summary failed.", verbose)
+    return printed and not callable(own)
 
 
-def _draw(namespace: Mapping[str, Any], result: Any, path: Path, verbose: bool) -> bool:
-    def redraw(make: Callable[[Any], Any]) -> None:
-        path.unlink(missing_ok=True)  # an earlier run's figure must not pass for this one's
-        _write_figure(make(result), path)
+def _draw(result: "Result", own: object, earlier: "Earlier", verbose: bool) -> bool:
+    """Write the study's own figure, or else the standard one. A failure leaves the old file."""
+    from probmech.report.dispatch import has_numbers
 
-    return _present(namespace, "plot", redraw, verbose)
+    path = earlier.figure
+
+    def standard() -> None:
+        if has_numbers(result):
+            _write_figure(pb.plot(result), path)
+        else:
+            _say("This result has no numbers to plot.")
+            earlier.retire_figure()
+
+    if not callable(own):
+        drawn = _attempt(standard, f"Could not write {path}.", verbose)
+    else:
+        failure = f"Could not write the study's own plot to {path}."
+        drawn = _attempt(lambda: _write_figure(own(result), path), failure, verbose)
+        if not drawn and not path.exists():
+            _attempt(standard, "Nor the standard one.", verbose)
+            return False
+    if not drawn and path.is_file():
+        _say(f"{path} is still that of an earlier run.")
+    return drawn
 
 
-def _write_figure(figure: Any, path: Path) -> None:
+def _write_figure(figure: object, path: Path) -> None:
     from probmech.core.files import write_atomically
 
     if not hasattr(figure, "savefig"):
@@ -225,5 +259,5 @@ def _write_figure(figure: Any, path: Path) -> None:
     _say(f"Saved {path}")
 
 
-def _anywhere(result: Any, name: str, value: str) -> bool:
-    return name in result.data_vars and value in result[name].values.ravel().tolist()
+def _anywhere(result: "Result", name: str, value: str) -> bool:
+    return name in result.data_vars and value in result.data_vars[name].values.ravel().tolist()

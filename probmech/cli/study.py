@@ -1,6 +1,5 @@
 """Study files: loading one, filling in its settings, and getting its result."""
 
-import ast
 import difflib
 import inspect
 import runpy
@@ -13,12 +12,12 @@ from typing import Any
 import cloudpickle
 import xarray as xr
 
+from probmech.cli.settings import for_argument, for_parameter
 from probmech.core import validation as check
 from probmech.solvers.robustness import robustness
 from probmech.sweeps.factories import is_factory, parameters_of, with_params
 
 _ENTRIES = ("study", "margin", "margins")
-_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
 class StudyError(Exception):
@@ -82,7 +81,9 @@ def _call(study: Callable[..., Any], left: dict[str, str], offered: dict[str, An
     """Call the study with what it takes, removing that from `left` and `offered`."""
     signature, named = inspect.signature(study), _arguments(study)
     takes_any = any(a.kind is a.VAR_KEYWORD for a in signature.parameters.values())
-    given = {k: parse(left.pop(k), named.get(k)) for k in list(left) if k in named or takes_any}
+    given = {
+        k: for_argument(k, left.pop(k), named.get(k)) for k in list(left) if k in named or takes_any
+    }
     given |= {k: offered.pop(k) for k in list(offered) if k in named or takes_any}
 
     # Other names may be meant for margins that it returns. A study that solves for itself
@@ -113,9 +114,12 @@ def _solve(
     margins: list[Any], settings: Mapping[str, str], arguments: list[str], seed: int | None
 ) -> xr.Dataset:
     params = parameters_of(margins)
-    _refuse_unknown(settings, [*arguments, *params, *_arguments(robustness)])
-    values = {name: parse(text) for name, text in settings.items()}
-    changed = {name: values.pop(name) for name in params if name in values}
+    options = _arguments(robustness)
+    _refuse_unknown(settings, [*arguments, *params, *options])
+    changed = {k: for_parameter(k, text, params[k]) for k, text in settings.items() if k in params}
+    values: dict[str, Any] = {
+        k: for_argument(k, text, options[k]) for k, text in settings.items() if k not in params
+    }
     return robustness(*with_params(margins, **changed), **{"seed": seed or 0, **values})
 
 
@@ -129,32 +133,3 @@ def _refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
                 + "".join(f"Did you mean {match}? " for match in close)
                 + f"Known names: {', '.join(known) or 'none'}."
             )
-
-
-def parse(text: str, argument: inspect.Parameter | None = None) -> Any:
-    """A Python literal, or else text. An argument's default says whether text or a list is meant.
-
-    Examples
-    --------
-    >>> parse("1e-3"), parse("[1, 2]"), parse("false"), parse("data/grades.json")
-    (0.001, [1, 2], False, 'data/grades.json')
-    """
-    default, annotation = (argument.default, argument.annotation) if argument else (None, None)
-    if isinstance(default, Path) or annotation in (Path, "Path"):
-        return Path(text)
-    if isinstance(default, str) or annotation in (str, "str"):
-        return text
-    value = _literal(text)
-    if isinstance(default, list | tuple | range) or getattr(default, "ndim", 0) > 0:
-        if value == text:
-            return [_literal(item.strip()) for item in text.strip("[]()").split(",")]
-        return value if isinstance(value, list | tuple | dict | None) else [value]
-    whole = type(default) is int and isinstance(value, float) and value.is_integer()
-    return int(value) if whole else value
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError):
-        return _WORDS.get(text.lower(), text)

@@ -2,30 +2,52 @@
 
 import math
 import re
+import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 _LINE = 100
+_IN_ASCII = {
+    "γ": "gamma",
+    "±": "+/-",
+    "×": "x",
+    "…": "...",
+    "−": "-",
+    "≥": ">=",
+    "≤": "<=",
+    "–": "-",
+}
 
 
-def label(value: Any) -> str:
+def printable(text: str) -> str:
+    """`text` with a stand-in for each character that standard output cannot encode."""
+    if text.isascii():
+        return text
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for symbol, spelt in _IN_ASCII.items():
+        if not symbol.encode(encoding, "ignore").decode(encoding):
+            text = text.replace(symbol, spelt)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def label(value: object) -> str:
     """A user's label or value on one line, with control characters spelt out."""
     value = np.asarray(value).tolist() if isinstance(value, np.ndarray | np.generic) else value
     text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
 
 
-def setting(values: Mapping[Any, Any]) -> str:
+def setting(values: Mapping[Any, object]) -> str:
     """Such as "prior = 0.3, n = 5"."""
     return ", ".join(f"{label(name)} = {label(value)}" for name, value in values.items())
 
 
-def shorten(value: Any, most: int = 60) -> str:
+def shorten(value: object, most: int = 60) -> str:
     """A label that fits a table. The middle goes, because labels tend to differ at their ends."""
     text = label(value)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) + 1 :]}"
@@ -54,7 +76,7 @@ def places_for(width: float, least: int = 3, most: int = 6) -> int:
     return min(max(1 - math.floor(math.log10(width)), least), most)
 
 
-def bracket(lower: Any, upper: Any, places: int | None = None) -> str:
+def bracket(lower: SupportsFloat, upper: SupportsFloat, places: int | None = None) -> str:
     """An interval, rounded outward.
 
     Examples
@@ -88,7 +110,7 @@ def paragraph(text: str, indent: str = "") -> str:
     """Wrap to the width of a terminal, but not inside "γ = 0.3" or a bracket."""
     glued = re.sub(r" [=±] |(?<=\d), (?=[-\d.]+\])", lambda m: m.group().replace(" ", "\0"), text)
     wrapped = textwrap.fill(
-        glued,
+        printable(glued),
         _LINE,
         initial_indent=indent,
         subsequent_indent=" " * len(indent),
@@ -108,12 +130,15 @@ def fields(entries: Iterable[tuple[str, str]]) -> str:
     return "\n".join(lines)
 
 
-def table(header: Sequence[Any], rows: Sequence[Sequence[Any]], most: int | None = None) -> str:
+def table(
+    header: Sequence[object], rows: Sequence[Sequence[object]], most: int | None = None
+) -> str:
     """Aligned columns. Past `most` rows, the middle ones are left out and counted."""
     hidden = 0 if most is None else max(len(rows) - most, 0)
     head = (len(rows) - hidden + 1) // 2
     cells = [
-        [label(cell) for cell in row] for row in (header, *rows[:head], *rows[head + hidden :])
+        [printable(label(cell)) for cell in row]
+        for row in (header, *rows[:head], *rows[head + hidden :])
     ]
     widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
     lines = [

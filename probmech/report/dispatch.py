@@ -4,9 +4,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
-from probmech.report.storage import Result, require_result
+from probmech.core.text import printable
+from probmech.report.storage import Result, groups, require_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +44,7 @@ def summary(result: Result, **options: Any) -> str:
     R is in [1, 1]...
     """
     require_result(result, "summary")
-    return _module(result).summary(result, **options)
+    return printable(_module(result).summary(result, **options))
 
 
 def plot(result: Result, **options: Any) -> "Figure":
@@ -67,6 +69,12 @@ def plot(result: Result, **options: Any) -> "Figure":
     """
     require_result(result, "plot")
     return _module(result).plot(result, **options)
+
+
+def has_numbers(result: Result) -> bool:
+    """Whether there is anything for `plot` to draw."""
+    arrays = [array for group in groups(result).values() for array in group.data_vars.values()]
+    return any(array.dtype.kind in "biuf" and np.isfinite(array).any() for array in arrays)
 
 
 def _module(result: Result) -> ModuleType:

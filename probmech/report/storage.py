@@ -68,7 +68,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged, is not from probmech, or is in a newer format.
+        If the file is truncated or cannot be read, is not from probmech, or is in a newer format.
+        The numbers carry no checksum, so a changed byte among them goes unnoticed.
 
     Examples
     --------

@@ -26,8 +26,8 @@ ADVICE = {
         "with a finer resolution, and look at pb.margin_curve."
     ),
     "depth": (
-        "CABS ran all of its steps without reaching the width. Raise its depth, lower its "
-        'tolerance, or use method="betting".'
+        "CABS ran all of its steps without reaching the width. Call pb.cabs with a larger depth= "
+        'or a smaller epsilon_floor=, or pb.robustness with method="betting".'
     ),
 }
 

@@ -111,6 +111,22 @@ def test_a_study_may_return_margins_and_leave_settings_to_them(run):
         ("x: Path", "12", repr(Path("12"))),
         ("x=(1, 2)", "3", "[3]"),
         ("x=(1, 2)", "[3, 4]", "[3, 4]"),
+        ("x=True", "no", "False"),
+        ("x=False", "ON", "True"),
+        ("x=True", "0", "False"),
+        ("x: bool | None = None", "off", "False"),
+        ("x: 'int | None' = None", "1e3", "1000"),
+        ("x: str | None = None", "007", "'007'"),
+        ("x: float | list[float] = 1.0", "[1, 2]", "[1, 2]"),
+        ("x=0.5", "2", "2.0"),
+        ("x=0", "0.5", "0.5"),
+        ("x=5", "none", "None"),
+        ("x=None", "4,2,1", "(4, 2, 1)"),
+        ("x=(1, 2)", "100,200", "[100, 200]"),
+        ("x=(1, 2)", "1e3,1e4", "[1000, 10000]"),
+        ("x=(True,)", "yes,no", "[True, False]"),
+        ("x=('a', 'b')", "007,1e3", "['007', '1e3']"),
+        ("x=((1, 2),)", "[[3, 4]]", "[[3, 4]]"),
         ("x=('OA',)", "MRZ-log,JF09", "['MRZ-log', 'JF09']"),
     ],
 )
@@ -131,6 +147,14 @@ def test_settings_take_the_type_that_the_study_expects(argument, text, value):
         (MARGIN, ["--workers", "2", "--scheduler", "ADDRESS"], "not both"),
         ("def study(n=1, seed=0): 1 / 0", ["--set", "m=1"], "Known names: n, seed."),
         (OWN, ["--set", "m=1"], "no such setting"),
+        ("def study(n=10): pass", ["--set", "n=1,000"], "without commas"),
+        ("def study(n=None): pass", ["--set", "n=1,000"], "without commas"),
+        ("def study(n=(1, 2)): pass", ["--set", "n=1,000,2,000"], "not 1,000"),
+        ("def study(cost=0.1): pass", ["--set", "cost=0,5"], "write one number"),
+        ("def study(cost=0.1): pass", ["--set", "cost=5%"], "write one number"),
+        ("def study(audit=True): pass", ["--set", "audit=maybe"], "write yes or no"),
+        (MARGIN, ["--set", "root=0,5"], "write one number"),
+        (MARGIN, ["--set", "max_draws=1,000,000"], "without commas"),
         ("def study(path): pass", [], "add --set path=VALUE"),
         ("def study(): pass", [], "`study` gave NoneType"),
         ("x = 1", [], "defines none of"),
@@ -186,6 +210,54 @@ def test_a_result_with_nothing_to_draw_leaves_no_stale_figure(run):
     Path("study.png").write_text("old")
     assert run(OWN.replace("42", "'text'")).exit_code == 0
     assert not os.path.exists("study.png")
+    assert Path("study.1.png").read_text() == "old"
+
+
+def test_options_and_parameters_of_margins_follow_their_types(run):
+    source = MARGIN.replace("*, root", "*, root, audit").replace("root - ", "root * (1 + audit) - ")
+    source = source.replace("0.5}", "0.25, 'audit': True}")
+    assert run(source, "--set", "audit=no", "--set", "blocks=no").exit_code == 0
+    result = pb.load("study.nc")
+    assert result.upper == pytest.approx(0.25, abs=1e-6)
+    assert pb.record(result)["options"]["blocks"] is False
+
+
+def test_earlier_results_that_differ_are_kept_with_their_figures(run):
+    run(OWN)
+    figure = Path("study.png").read_bytes()
+    run(OWN)
+    assert not list(Path().glob("study.1.*"))
+    assert "study.1.nc" in run(OWN.replace("42", "43")).stderr
+    run(OWN.replace("42", "44"))
+    answers = [pb.load(f"study{number}.nc").answer for number in (".1", ".2", "")]
+    assert answers == [42, 43, 44]
+    assert Path("study.1.png").read_bytes() == figure
+
+
+def test_a_run_in_which_every_point_fails_loses_nothing(run):
+    run(SWEEP, "--set", "roots=0.5")
+    assert run(SWEEP, "--set", "roots=7,8").exit_code == 1
+    assert pb.load("study.1.nc").status.values.tolist() == ["crossed"]
+
+
+def test_a_file_that_is_no_result_is_kept_too(run):
+    Path("study.nc").write_text("my own data")
+    assert run(OWN).exit_code == 0
+    assert Path("study.1.nc").read_text() == "my own data"
+
+
+@pytest.mark.parametrize("own", ["", "def plot(result): return pb.plot(result)"])
+def test_a_figure_that_cannot_be_written_fails_and_leaves_the_old_one(run, monkeypatch, own):
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    Path("study.png").write_text("old")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", full_disk)
+    done = run(f"import probmech as pb\n{OWN}{own}")
+    assert done.exit_code == 1
+    assert "still that of an earlier run" in done.stderr
+    assert Path("study.png").read_text() == "old"
+    assert pb.load("study.nc").answer == 42
 
 
 @pytest.mark.parametrize("answer", ["42", "('n', [{}, 1])"])
