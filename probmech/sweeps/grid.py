@@ -3,13 +3,16 @@
 import hashlib
 import itertools
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+MAX_POINTS = 10**6  # each takes a few kilobytes until the sweep ends
 
 
 class Point(NamedTuple):
@@ -42,7 +45,17 @@ def axes_of(grid: Any) -> dict[str, Axis]:
         raise ValueError(
             f'grid must map names to lists of values, as in {{"prior": [0.3, 0.5]}}, got {grid!r}.'
         )
-    return {name: _axis(name, values) for name, values in grid.items()}
+    listed = {name: _listed(name, values) for name, values in grid.items()}
+    require_few_points(math.prod(map(len, listed.values())))
+    return {name: _axis(name, values) for name, values in listed.items()}
+
+
+def require_few_points(count: int) -> None:
+    if count > MAX_POINTS:
+        raise ValueError(
+            f"This asks for {count:,} points or more; the limit is {MAX_POINTS:,}. Use fewer "
+            "values, or pb.design to find the best parameters."
+        )
 
 
 def points_of(axes: Mapping[str, Axis]) -> list[Point]:
@@ -63,16 +76,23 @@ def coordinates_of(values: Iterable[Any]) -> list[Any]:
     return [_text(value) for value in values]
 
 
-def _axis(name: str, given: Any) -> Axis:
+def _listed(name: str, given: Any) -> Sized:
+    """Values that can be counted before they are copied."""
     listed = isinstance(given, Iterable) and getattr(given, "ndim", 1) > 0
     if isinstance(given, str) or not listed:
         raise ValueError(f"grid[{name!r}] must be a list of values, got {given!r}.")
+    if not isinstance(given, Sized):
+        given = list(itertools.islice(given, MAX_POINTS + 1))
+    if not len(given):
+        raise ValueError(f"grid[{name!r}] is empty. Give it at least one value.")
+    return given
+
+
+def _axis(name: str, given: Any) -> Axis:
     if getattr(given, "ndim", 1) > 1:
         given = np.asarray(given)  # a pandas table would yield its column names, not its rows
     labelled = isinstance(given, Mapping)
     values = [plain(value) for value in (given.values() if labelled else given)]
-    if not values:
-        raise ValueError(f"grid[{name!r}] is empty. Give it at least one value.")
     coordinates = coordinates_of(given if labelled else values)
     for coordinate, times in Counter(coordinates).items():
         if times > 1:

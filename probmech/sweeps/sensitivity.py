@@ -12,7 +12,7 @@ import xarray as xr
 from probmech.core import validation as check
 from probmech.core.provenance import record, stamp
 from probmech.sweeps.factories import factory_of, is_factory
-from probmech.sweeps.grid import Point, coordinates_of, plain
+from probmech.sweeps.grid import Point, coordinates_of, plain, require_few_points
 from probmech.sweeps.runner import certified, solve_points
 
 
@@ -77,6 +77,7 @@ def sensitivity(
             'There is nothing to vary. Give ranges, as in {"prior": (0.2, 0.4)}. Known parameters: '
             f"{list(defaults)}."
         )
+    require_few_points(steps * len(ranges))
     factory = factory_of(build, [*(at or {}), *ranges])
     if missing := [name for name in ranges if name not in defaults]:
         raise ValueError(f"{missing[0]!r} has no baseline. Give it one with at={{...}}.")
@@ -141,8 +142,11 @@ def _distinct(settings: list[dict[str, Any]]) -> tuple[list[Point], list[int]]:
     """The different points among `settings`, and which of them each setting is."""
     points = [Point(s, {k: coordinates_of([v])[0] for k, v in s.items()}) for s in settings]
     seeds = [point.seed(0) for point in points]
-    kept = list(dict.fromkeys(seeds))
-    return [points[seeds.index(seed)] for seed in kept], [kept.index(seed) for seed in seeds]
+    kept: dict[int, Point] = {}
+    for seed, point in zip(seeds, points, strict=True):
+        kept.setdefault(seed, point)
+    position = {seed: at for at, seed in enumerate(kept)}
+    return list(kept.values()), [position[seed] for seed in seeds]
 
 
 def _arrange(solved: xr.Dataset, position: np.ndarray, tried: dict[str, list[Any]]) -> xr.Dataset:

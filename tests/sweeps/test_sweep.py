@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,3 +153,12 @@ def test_mistakes_are_refused_before_any_point_runs(build, grid, options, messag
     with pytest.raises((ValueError, TypeError), match=message):
         pb.sweep(build, grid, **options)
     assert not solves
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [{"a": range(10**4), "b": range(10**4)}, {"a": range(10**12)}, {"a": itertools.count()}],
+)
+def test_a_huge_grid_is_refused_before_it_is_listed(grid):
+    with pytest.raises(ValueError, match="the limit is 1,000,000"):
+        pb.sweep(lambda a, b=0: 1 / 0, grid)

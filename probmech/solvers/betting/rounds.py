@@ -14,6 +14,8 @@ from probmech.solvers.outcome import Outcome, Table, Ties, merge, status_of
 from probmech.solvers.pool import Indices, Pool
 
 MAX_CELLS = 10**7  # grid levels times constraints; each takes a few hundred bytes
+# Until something fails, a bracket must be narrow beside the range too, or it would say nothing.
+WIDEST_UNCROSSED = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def solve(
         while len(run.tally.columns):
             offers = pool.blocks(run.tally.columns)  # one for each margin that a draw runs
             left = (max_draws - run.draws) // len(offers)
-            limits = Limits(width, left, tie_draws, sizes, set.intersection(*offers))
+            aim = width if run.ledger.crossed else min(width, WIDEST_UNCROSSED * grid[-1])
+            limits = Limits(aim, left, tie_draws, sizes, set.intersection(*offers))
             if not left or (step := steer(run.ledger, run.tally, limits)) is None:
                 break
             if isinstance(step, GiveUp):

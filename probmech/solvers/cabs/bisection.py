@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from probmech.core import validation
 from probmech.protocol import Batch, Floats
+from probmech.solvers.betting.rounds import WIDEST_UNCROSSED
 from probmech.solvers.betting.tally import Tally
 from probmech.solvers.outcome import Outcome, status_of
 from probmech.solvers.pool import Pool
@@ -161,6 +162,8 @@ class _Search:
             return max(settings.epsilon_floor / self.ranges.max(), 1e-100)
         # A test that gives up is then within half a width of the root, if the budget allows.
         width = settings.width or 4 * self.top * 0.5**settings.depth
+        if settings.width and self.arms.binding is None:
+            width = min(width, WIDEST_UNCROSSED * self.top)
         nats = math.log(16 * len(self.columns) / settings.alpha)
         return max(self._slope() * width / 4, math.sqrt(nats / (2 * max(self.left / 4, 1))))
 
