@@ -22,7 +22,7 @@ import probmech as pb
 RULES = {
     "best": pb.mechanisms.fund_best_reports,
     "smooth": functools.partial(pb.mechanisms.fund_by_bandit, policy="smooth"),
-    "ucbf": functools.partial(pb.mechanisms.fund_by_bandit, policy="ucbf"),
+    "ucbf": functools.partial(pb.mechanisms.fund_by_bandit, policy="ucbf", covariate_bounds=(0, 1)),
 }
 
 

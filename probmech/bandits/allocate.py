@@ -52,8 +52,8 @@ def allocate(
     bins, delta
         UCBF's K and delta. The paper's are floor(N^(1/3) log(N)^(-2/3)) and N^(-4/3).
     covariate_bounds
-        The range that UCBF splits evenly. By default that is [0, 1] if it holds every covariate;
-        otherwise UCBF splits their ranks. The smooth policy always uses ranks.
+        The range that UCBF splits evenly. By default that is [0, 1] if the covariates lie in it
+        and fill it; otherwise UCBF splits their ranks. The smooth policy always does.
     seed
         The root of all randomness.
     progress

@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from probmech.bandits import inputs, visits
+from probmech.bandits.inputs import UNIT
 from probmech.bandits.outcome import Run, allocation
-from probmech.bandits.problem import Problem, row
+from probmech.bandits.problem import Problem, even_split, row
 from probmech.bandits.visits import Luck, Plan, State, Visit
 from probmech.core.provenance import record
 from probmech.core.validation import progress_bar
@@ -109,6 +110,11 @@ class Allocator:
             seed=made["seed"],
             **made["options"],
         )
+        if problem.options["covariate_bounds"] is None and even_split(UNIT) in made["notes"]:
+            # A run keeps the bins that it began with, however unevenly they are filled.
+            problem = dataclasses.replace(
+                problem, seen=problem.covariates, notes=tuple(made["notes"])
+            )
         if "labels" in saved:
             problem = dataclasses.replace(problem, labels=saved["labels"].values)
         allocator = cls.of(problem, luck=Luck(saved["lottery"].values, saved["tie_break"].values))

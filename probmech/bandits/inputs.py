@@ -16,7 +16,7 @@ class Scale(NamedTuple):
     high: float
 
     def to_unit(self, values: Any) -> Any:
-        return values if self == (0, 1) else (values - self.low) / (self.high - self.low)
+        return values if self == UNIT else (values - self.low) / (self.high - self.low)
 
     def check(self, name: str, values: Floats, option: str) -> None:
         if values.min() < self.low or values.max() > self.high:
@@ -25,6 +25,9 @@ class Scale(NamedTuple):
                 f"{bad}, outside [{self.low:g}, {self.high:g}]. Declare the range that such values "
                 f"can have with {option}=(low, high)."
             )
+
+
+UNIT = Scale(0, 1)
 
 
 def scale(name: str, bounds: Any) -> Scale:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from probmech.bandits import inputs
-from probmech.bandits.inputs import Scale
+from probmech.bandits.inputs import UNIT, Scale
 from probmech.bandits.policies import build_policy, cautions
+from probmech.bandits.ucbf import fills_unit_interval, mean_ranks
 from probmech.bandits.visits import Luck, Plan, Policy, line_up
 from probmech.core import validation
 from probmech.protocol import Floats
@@ -59,6 +59,8 @@ class Problem:
         labels = inputs.shared_labels(covariates=covariates, means=means)
         seed = validation.count("seed", seed, least=0)
         warned = cautions(rule, actions, budget)
+        if span and policy == "ucbf" and rule.bins > 1:
+            warned += _crowding(seen, rule.bins)
         for caution in warned:
             warnings.warn(caution, stacklevel=3)
         given = {"budget": budget, "policy": policy, "bounds": scale, "covariate_bounds": span}
@@ -87,12 +89,26 @@ def row(values: Floats, replicate: int) -> Floats:
 _NO_THEOREM = "The smooth policy has no regret theorem; its record is empirical."
 
 
+def _crowding(seen: Floats, bins: int) -> list[str]:
+    first, last = (min(int(end * bins), bins - 1) for end in (seen.min(), seen.max()))
+    if first < last:
+        return []
+    return [
+        "Every covariate falls in one of UCBF's bins, so it chooses at random. Narrow "
+        "covariate_bounds=, or leave it out."
+    ]
+
+
+def even_split(span: Scale) -> str:
+    return f"UCBF's bins split [{span.low:g}, {span.high:g}] evenly."
+
+
 def _onto_unit(covariates: Floats, span: Scale | None) -> tuple[Floats, str]:
-    if span:
-        return span.to_unit(covariates), f"UCBF's bins split [{span.low:g}, {span.high:g}] evenly."
-    if covariates.min() >= 0 and covariates.max() <= 1:
-        return _onto_unit(covariates, Scale(0, 1))
-    # Ranks are uniform, as the paper's theory asks, whatever the tails of the covariates.
-    ranks = pd.DataFrame(covariates.T).rank().to_numpy().T.reshape(covariates.shape)
-    note = "The covariates leave [0, 1], so UCBF's bins split their ranks evenly; ties share a bin."
-    return (ranks - 0.5) / covariates.shape[-1], note
+    if span or fills_unit_interval(covariates):
+        span = span or UNIT
+        return span.to_unit(covariates), even_split(span)
+    # Ranks are uniform, as the paper's theory asks, whatever the scale and tails of the covariates.
+    return mean_ranks(covariates), (
+        "The covariates leave [0, 1] or do not fill it, so UCBF's bins split their ranks; ties "
+        "share a bin."
+    )

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import pandas as pd
 
 from probmech.bandits.visits import Array, group
+
+MIN_OUTER_SHARE = 0.05  # of the covariates, in each outer quarter of a range that they fill
 
 
 def paper_bins(actions: int) -> int:
@@ -17,6 +20,23 @@ def paper_bins(actions: int) -> int:
 
 def paper_delta(actions: int) -> float:
     return float(actions) ** (-4 / 3)
+
+
+def fills_unit_interval(covariates: Array) -> Array:
+    """Whether they lie in [0, 1] and reach towards both of its ends, other than by outliers."""
+    low, high = (covariates < 1 / 4).mean(), (covariates > 3 / 4).mean()
+    inside = (covariates.min() >= 0) & (covariates.max() <= 1)
+    return inside & (low >= MIN_OUTER_SHARE) & (high >= MIN_OUTER_SHARE)
+
+
+def mean_ranks(covariates: Array) -> Array:
+    """(rank - 1/2) / N along the last axis, with ties at their mean rank."""
+    if isinstance(covariates, jax.Array):
+        ordered = jnp.sort(covariates)
+        ends = [jnp.searchsorted(ordered, covariates, side=side) for side in ("left", "right")]
+        return (ends[0] + ends[1]) / (2 * len(covariates))
+    ranks = pd.DataFrame(covariates.T).rank().to_numpy().T.reshape(covariates.shape)
+    return (ranks - 0.5) / covariates.shape[-1]
 
 
 class Tally(NamedTuple):

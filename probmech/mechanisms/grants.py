@@ -5,11 +5,15 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from probmech.bandits import inputs, visits
 from probmech.bandits.policies import build_policy, cautions
+from probmech.bandits.ucbf import fills_unit_interval, mean_ranks
 from probmech.core import validation
+from probmech.core.requirements import require
+from probmech.mechanisms.inputs import in_order, numbers, one_each
 from probmech.mechanisms.ties import luck
 from probmech.protocol import ModelError
 
@@ -29,7 +33,7 @@ def fund_best_reports(budget: int) -> Callable[[ArrayLike], jax.Array]:
     budget = validation.count("budget", budget)
 
     def best_reports(reports: ArrayLike) -> jax.Array:
-        scores = _scores(reports, budget)
+        scores = jnp.asarray(in_order(_scores(reports, budget)), float)
         best_first = jnp.lexsort((luck("lottery", len(scores)), -scores))
         funded = jnp.zeros(len(scores)).at[best_first[:budget]].set(1)
         return jnp.where(jnp.isnan(scores).any(), jnp.nan, funded)
@@ -44,7 +48,7 @@ def fund_by_bandit(
     bounds: tuple[float, float] = (0, 1),
     bins: int | None = None,
     delta: float | None = None,
-    covariate_bounds: tuple[float, float] = (0, 1),
+    covariate_bounds: tuple[float, float] | None = None,
 ) -> Callable[..., jax.Array]:
     """The mechanism that funds candidates in turn, learning from them what each report is worth.
 
@@ -54,15 +58,9 @@ def fund_by_bandit(
 
     Parameters
     ----------
-    budget, policy, bounds, bins, delta
-        As for `pb.allocate`, with the reports as covariates.
-    covariate_bounds
-        The range of reports that UCBF splits evenly. The smooth policy uses their ranks.
-
-    Notes
-    -----
-    Traced code cannot raise. A reward or, for UCBF, a report outside its bounds makes the outcome
-    NaN, which a margin refuses.
+    budget, policy, bounds, bins, delta, covariate_bounds
+        As for `pb.allocate`, with the reports as covariates. A reward or a report outside its
+        bounds is an error.
 
     Examples
     --------
@@ -75,10 +73,11 @@ def fund_by_bandit(
     """
     budget = validation.count("budget", budget)
     build_policy(policy, budget, budget, bins, delta)  # refuses bad options before any trace
-    scale, span = inputs.scale("bounds", bounds), inputs.scale("covariate_bounds", covariate_bounds)
+    scale = inputs.scale("bounds", bounds)
+    span = None if covariate_bounds is None else inputs.scale("covariate_bounds", covariate_bounds)
 
     def bandit(reports: ArrayLike, *, reward: ArrayLike) -> jax.Array:
-        scores, rewards = _scores(reports, budget), jnp.asarray(reward, float)
+        scores, rewards = _scores(reports, budget), numbers("reward", reward) * 1.0
         n = len(scores)
         if rewards.shape != (n,):
             raise ModelError(
@@ -87,10 +86,19 @@ def fund_by_bandit(
         rule = build_policy(policy, n, budget, bins, delta)
         for caution in cautions(rule, n, budget):
             warnings.warn(caution, stacklevel=2)
-        valid = _within(rewards, scale) & ~jnp.isnan(scores).any()
-        if policy == "ucbf":
-            valid, scores = valid & _within(scores, span), span.to_unit(scores)
-        return jnp.where(valid, _funded(rule, scores, scale.to_unit(rewards), budget), jnp.nan)
+        valid = _within("reward", rewards, scale, "bounds") & (scores == scores).all()
+        if span:
+            valid &= _within("report", scores, span, "covariate_bounds")
+        if policy != "ucbf":
+            seen = in_order(scores)
+        elif span:
+            seen = span.to_unit(scores)
+        else:
+            seen = jnp.where(fills_unit_interval(scores), scores, mean_ranks(scores))
+        funded = _funded(
+            rule, jnp.asarray(seen, float), jnp.asarray(scale.to_unit(rewards)), budget
+        )
+        return jnp.where(valid, funded, jnp.nan)  # under a plain jit, NaN is the only way to object
 
     return bandit
 
@@ -105,9 +113,9 @@ def _funded(policy: visits.Policy, scores: jax.Array, rewards: jax.Array, budget
     return jnp.zeros(n).at[queue].set(taken * 1.0)
 
 
-def _scores(reports: ArrayLike, budget: int) -> jax.Array:
-    scores = jnp.asarray(reports, float)
-    if scores.ndim != 1 or len(scores) < budget:
+def _scores(reports: ArrayLike, budget: int) -> jax.Array | np.ndarray:
+    scores = one_each("reports", reports)
+    if len(scores) < budget:
         raise ModelError(
             f"A budget of {budget:,} needs one report each from at least as many candidates, got "
             f"reports of shape {scores.shape}."
@@ -115,5 +123,14 @@ def _scores(reports: ArrayLike, budget: int) -> jax.Array:
     return scores
 
 
-def _within(values: jax.Array, scale: inputs.Scale) -> jax.Array:
-    return ((values >= scale.low) & (values <= scale.high)).all()
+def _within(
+    name: str, values: jax.Array | np.ndarray, scale: inputs.Scale, option: str
+) -> jax.Array:
+    inside = (values >= scale.low) & (values <= scale.high)
+    require(
+        inside,
+        f"A {name} is {{value}}, outside [{scale.low:g}, {scale.high:g}]. Declare the range that "
+        f"such values can have with {option}=(low, high).",
+        values,
+    )
+    return jnp.all(inside)

@@ -1,19 +1,22 @@
 """School choice: Boston, deferred acceptance and serial dictatorship."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from probmech.core.requirements import is_traced, require
 from probmech.game.game import Function, Game
 from probmech.game.keywords import keywords, name_of
-from probmech.mechanisms.ranked import RankingWorld, as_rankings, items_in, ranking_game, worth
+from probmech.mechanisms import admissions
+from probmech.mechanisms.inputs import BLANK, in_order, numbers, read_rankings
+from probmech.mechanisms.ranked import RankingWorld, items_in, ranking_game, worth
 from probmech.mechanisms.ties import lottery
 from probmech.protocol import ModelError
 
-NOWHERE = -1
+MAX_SEATS = 10**9  # seats are counted in 32 bits
 
 
 class Match(NamedTuple):
@@ -31,62 +34,74 @@ class Match(NamedTuple):
     vacant: jax.Array  # each school's empty seats
 
 
-def _market(rankings: ArrayLike, capacities: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    rankings, seats = as_rankings(rankings), jnp.asarray(capacities).astype(int)
-    return rankings, seats if seats.ndim else jnp.full(rankings.shape[1], seats)
+def _market(
+    rankings: ArrayLike, capacities: ArrayLike, priorities: ArrayLike | None, game: Game | None
+) -> admissions.Market:
+    seats = _seats(capacities)
+    scores = None if priorities is None else numbers("priorities", priorities)
+    schools = len(seats) if seats.ndim else None
+    if schools is None and scores is not None and scores.ndim == 2:
+        schools = len(scores)
+    hint = "give capacities for each school"
+    lists, schools = read_rankings(rankings, schools, game, noun="school", hint=hint)
+    students = len(lists)
+    if scores is not None:
+        if scores.shape not in ((schools, students), (students,)):
+            raise ModelError(
+                f"priorities must have shape (schools, students) = {(schools, students)}, or "
+                f"{(students,)} if the schools agree, got {scores.shape}."
+            )
+        lists = without_refusals(lists, scores)
+        scores = jnp.asarray(in_order(scores)).reshape(-1, students)
+    seats = jnp.broadcast_to(seats, schools).astype(jnp.int32)
+    return admissions.Market(lists.astype(jnp.int32), seats, scores, lottery(students))
 
 
-def _bits(members: jax.Array) -> jax.Array:
-    """Sets of students, given as masks along the last axis, as words along a new first axis."""
-    groups = (members[..., start : start + 32] for start in range(0, members.shape[-1], 32))
-    digits = (jnp.where(x, 2 ** np.arange(x.shape[-1], dtype=np.uint32), 0) for x in groups)
-    return jnp.stack([x.sum(-1, jnp.uint32) for x in digits])
+def _seats(capacities: ArrayLike) -> jax.Array | np.ndarray:
+    seats = numbers("capacities", capacities)
+    if seats.ndim > 1:
+        raise ModelError(f"capacities must be one number, or one for each school: {seats.shape}.")
+    whole = (seats >= 0) & (seats <= MAX_SEATS) & (seats.round() == seats)
+    require(
+        whole, f"capacities must be whole numbers from 0 to {MAX_SEATS:,}, got {{value}}.", seats
+    )
+    return seats
 
 
-def _ahead(students: int, schools: int, priorities: ArrayLike | None) -> jax.Array:
-    """The set of those who come first, by priority and then lottery: (word, school, student)."""
-    tickets = lottery(students)
-    luckier = _bits(tickets > tickets[:, None])[:, None]
-    if priorities is None:
-        return luckier
-    if (scores := jnp.asarray(priorities)).shape not in ((schools, students), (students,)):
-        raise ModelError(
-            f"priorities must have shape (schools, students) = {(schools, students)}, or "
-            f"{(students,)} if the schools agree, got {scores.shape}."
-        )
-    own, other = scores.reshape(-1, students, 1), scores.reshape(-1, 1, students)
-    return _bits(other > own) | (_bits(other == own) & luckier)
+def without_refusals(lists: jax.Array, scores: jax.Array | np.ndarray) -> jax.Array:
+    """The lists, with a blank for each school that gives the student a priority of -inf."""
+    if scores.dtype.kind != "f" or not (is_traced(scores) or np.isneginf(scores).any()):
+        return lists
+    refuses = jnp.asarray(scores == -np.inf).reshape(-1, len(lists))
+    refused = jnp.take_along_axis(refuses.T, jnp.clip(lists, 0, len(refuses) - 1), axis=1)
+    return jnp.where(refused, BLANK, lists)
 
 
-def _has_room(ahead: jax.Array, applying: jax.Array, seats: jax.Array) -> jax.Array:
-    """Whether a school has a seat for a student, after the applicants who come before her.
-
-    Masks are indexed (school, student). Counting bits is many times quicker than sorting.
-    """
-    before = jax.lax.population_count(ahead & _bits(applying)[:, :, None])
-    return before.sum(0, dtype=int) < seats[:, None]
-
-
-def _match(placed: jax.Array, seats: jax.Array) -> Match:
-    school = jnp.where(placed, jnp.arange(len(seats))[:, None], NOWHERE).max(0)
-    return Match(school, seats - placed.sum(1))
+def _match(school: jax.Array, vacant: jax.Array) -> Match:
+    return Match(school.astype(int), vacant.astype(int))
 
 
 def boston(
-    rankings: ArrayLike, *, capacities: ArrayLike = 1, priorities: ArrayLike | None = None
+    rankings: ArrayLike,
+    *,
+    capacities: ArrayLike = 1,
+    priorities: ArrayLike | None = None,
+    game: Game | None = None,
 ) -> Match:
     """The Boston mechanism: in round k students apply to their k-th choice, and offers are final.
 
     Parameters
     ----------
     rankings
-        Each student's schools, best first. A short list may end in -1.
+        Each student's schools, numbered from 0, best first. Lists may be short; in an array, -1
+        fills them.
     capacities
-        Each school's seats. One number serves every school, if the lists are as long as there are
-        schools.
+        Each school's seats, or one number for all.
     priorities
         Scores indexed (school, student), or one score for each student. Higher comes first, and
-        one lottery breaks the ties at all schools.
+        one lottery breaks the ties at all schools. A score of -inf refuses the student.
+    game
+        A game fills this in. Its actions tell how many schools there are, if nothing else does.
 
     Examples
     --------
@@ -95,20 +110,15 @@ def boston(
     >>> numpyro.handlers.seed(pb.mechanisms.boston, 0)(lists, priorities=[3, 2, 1]).school.tolist()
     [0, 2, 1]
     """
-    rankings, seats = _market(rankings, capacities)
-    ahead, schools = _ahead(len(rankings), len(seats), priorities), jnp.arange(len(seats))[:, None]
-
-    def next_round(match: Match, choice: jax.Array) -> tuple[Match, None]:
-        applying = (choice == schools) & (match.school == NOWHERE)
-        offers = _match(applying & _has_room(ahead, applying, match.vacant), match.vacant)
-        return Match(jnp.maximum(match.school, offers.school), offers.vacant), None
-
-    empty = Match(jnp.full(len(rankings), NOWHERE, int), seats)
-    return jax.lax.scan(next_round, empty, rankings.T)[0]
+    return _match(*admissions.boston(_market(rankings, capacities, priorities, game)))
 
 
 def deferred_acceptance(
-    rankings: ArrayLike, *, capacities: ArrayLike = 1, priorities: ArrayLike | None = None
+    rankings: ArrayLike,
+    *,
+    capacities: ArrayLike = 1,
+    priorities: ArrayLike | None = None,
+    game: Game | None = None,
 ) -> Match:
     """Student-proposing deferred acceptance. The arguments are `boston`'s.
 
@@ -119,26 +129,15 @@ def deferred_acceptance(
     >>> run([[0, 1, 2], [0, 1, 2], [1, 0, 2]], priorities=[3, 2, 1]).school.tolist()
     [0, 1, 2]
     """
-    rankings, seats = _market(rankings, capacities)
-    ahead, unlisted = _ahead(len(rankings), len(seats), priorities), rankings.shape[1]
-    listed = rankings.T[:, None] == jnp.arange(len(seats))[:, None]
-    place = jnp.where(listed, jnp.arange(unlisted)[:, None, None], unlisted).min(0)
-
-    def applying(tried: jax.Array) -> jax.Array:
-        return (place == tried) & (tried < unlisted)
-
-    def next_round(state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
-        # Each student passes at once over all the schools that would refuse her now.
-        room = _has_room(ahead, applying(state[0]), seats)
-        tried = jnp.where(room, place, unlisted).min(0)
-        return tried, (tried != state[0]).any()
-
-    start = (jnp.zeros(len(rankings), int), jnp.array(True))
-    return _match(applying(jax.lax.while_loop(lambda state: state[1], next_round, start)[0]), seats)
+    return _match(*admissions.deferred_acceptance(_market(rankings, capacities, priorities, game)))
 
 
 def serial_dictatorship(
-    rankings: ArrayLike, *, capacities: ArrayLike = 1, priorities: ArrayLike | None = None
+    rankings: ArrayLike,
+    *,
+    capacities: ArrayLike = 1,
+    priorities: ArrayLike | None = None,
+    game: Game | None = None,
 ) -> Match:
     """Students take their best remaining seat in turn. The arguments are `boston`'s.
 
@@ -157,7 +156,7 @@ def serial_dictatorship(
             "student. For priorities that differ by school, use deferred_acceptance."
         )
     # Where all schools share one order, that is the only stable matching.
-    return deferred_acceptance(rankings, capacities=capacities, priorities=priorities)
+    return deferred_acceptance(rankings, capacities=capacities, priorities=priorities, game=game)
 
 
 def _utility(rankings: jax.Array, match: Match, *, utilities: ArrayLike) -> jax.Array:
@@ -192,8 +191,8 @@ def school_choice_game(
     >>> pb.mechanisms.school_choice_game(pb.worlds.Preferences(3, 3), pb.mechanisms.boston).params
     {'capacities': 1, 'utilities': [1.0, 0.5, 0.0]}
     """
-    schools, seats = items_in(world), np.asarray(capacities)
-    if seats.shape not in ((), (schools,)) or not ((seats >= 0) & (seats % 1 == 0)).all():
+    schools, seats = items_in(world), _seats(capacities)
+    if seats.shape not in ((), (schools,)):
         raise ModelError(
             f"capacities must be a whole number of seats, or {schools} of them, got {capacities!r}."
         )

@@ -1,19 +1,21 @@
 """What a designer wants of an outcome: revenue, welfare and efficiency."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from probmech.game.game import Game
 from probmech.mechanisms.auctions import Sale, quasilinear
-from probmech.mechanisms.matching import Match
+from probmech.mechanisms.inputs import numbers, read_rankings
+from probmech.mechanisms.matching import Match, without_refusals
 from probmech.mechanisms.public_good import Decision
 from probmech.mechanisms.voting import Election
 from probmech.protocol import ModelError
 
+ROUNDING_STEPS = 16  # how far apart rounding may leave two sums of the same utilities
 
-def revenue(types: jax.Array, outcome: Any) -> jax.Array:
+
+def revenue(types: jax.Array, outcome: object) -> jax.Array:
     """The sum of the payments, `outcome.paid`.
 
     Examples
@@ -30,13 +32,13 @@ def revenue(types: jax.Array, outcome: Any) -> jax.Array:
     return outcome.paid.sum()
 
 
-def _utilities(game: Game, types: jax.Array, outcome: Any) -> jax.Array:
+def _utilities(game: Game, types: jax.Array, outcome: object) -> jax.Array:
     if game.utility is None:
         raise ModelError("This objective adds up utilities. Give the game a utility=.")
     return game.call(game.utility, types, outcome)
 
 
-def welfare(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
+def welfare(types: jax.Array, outcome: object, *, game: Game) -> jax.Array:
     """The sum of the utilities, plus the revenue if the outcome has payments in `paid`.
 
     Examples
@@ -51,7 +53,7 @@ def welfare(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
     return _utilities(game, types, outcome).sum() + collected
 
 
-def mean_welfare(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
+def mean_welfare(types: jax.Array, outcome: object, *, game: Game) -> jax.Array:
     """`welfare` for each agent.
 
     Examples
@@ -65,12 +67,15 @@ def mean_welfare(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
     return welfare(types, outcome, game=game) / len(types)
 
 
-def efficiency(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
+def efficiency(
+    types: jax.Array, outcome: object, *, game: Game, priorities: ArrayLike | None = None
+) -> jax.Array:
     """How near an outcome is to the best, from 0 to 1.
 
     For a `Sale` it is the value created, as a share of the most possible. For an `Election` or a
     `Decision` it is welfare, on a scale from the worst alternative to the best. For a `Match` it
-    is the share of students whom no Pareto improvement could help.
+    is the share of students whom no Pareto improvement could help, without a seat at a school that
+    refuses her. A game fills in the `priorities` that say so.
 
     Examples
     --------
@@ -80,7 +85,11 @@ def efficiency(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
     >>> float(pb.mechanisms.efficiency([0.25, 0.5], sale, game=game))
     0.5
     """
-    types = jnp.asarray(types)
+    if isinstance(outcome, Match):
+        if priorities is None and game is not None:  # they may be bound with functools.partial
+            priorities = getattr(game.mechanism, "keywords", {}).get("priorities")
+        return 1 - _could_gain(_acceptable(types, outcome, priorities, game), outcome).mean()
+    types = jnp.asarray(numbers("types", types))
     match outcome:
         case Sale():
             lots = min(len(outcome.supply), types.size)
@@ -95,17 +104,28 @@ def efficiency(types: jax.Array, outcome: Any, *, game: Game) -> jax.Array:
                 jnp.arange(len(outcome.scores))
             )
             return _scaled(totals[outcome.winner], totals.min(), totals.max())
-        case Match():
-            return 1 - _could_gain(types, outcome).mean()
     raise ModelError(
         f"efficiency knows a Sale, Match, Election or Decision, not a {type(outcome).__name__}. "
         "Write the objective as a function of (types, outcome)."
     )
 
 
-def _scaled(value: jax.Array, worst: Any, best: jax.Array) -> jax.Array:
-    matters = best - worst > 1e-6 * (abs(best) + abs(worst))
-    return jnp.where(matters, (value - worst) / jnp.where(matters, best - worst, 1), 1).clip(0, 1)
+def _scaled(value: jax.Array, worst: jax.Array | float, best: jax.Array) -> jax.Array:
+    """1 where the best and the worst differ only by rounding. A NaN stays one."""
+    span, size = (best - worst) * 1.0, jnp.abs(best) + jnp.abs(worst)
+    alike = span <= ROUNDING_STEPS * jnp.finfo(span.dtype).eps * size
+    return jnp.where(alike, 1, (value - worst) / jnp.where(alike, 1, span)).clip(0, 1)
+
+
+def _acceptable(
+    rankings: ArrayLike, match: Match, priorities: ArrayLike | None, game: Game
+) -> jax.Array:
+    """The students' true lists, less the schools that refuse them."""
+    hint = "give the mechanism capacities for each school"
+    lists, _ = read_rankings(rankings, len(match.vacant), game, noun="school", hint=hint)
+    return (
+        lists if priorities is None else without_refusals(lists, numbers("priorities", priorities))
+    )
 
 
 def _could_gain(rankings: jax.Array, match: Match) -> jax.Array:

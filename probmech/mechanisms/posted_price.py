@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from probmech.game.game import Game
+from probmech.mechanisms.inputs import amount, one_each
 from probmech.mechanisms.procurement import Hiring, WageWorld, hiring_game
 from probmech.protocol import Floats, ModelError
 
@@ -68,9 +69,9 @@ def bp_ucb(wages: ArrayLike, *, budget: ArrayLike, prices: ArrayLike) -> Hiring:
     >>> pb.mechanisms.bp_ucb([0.1, 0.9, 0.2, 0.2], budget=0.5, prices=[0.25, 0.5]).payments.tolist()
     [0.25, 0.0, 0.25, 0.0]
     """
-    wages = jnp.asarray(wages, dtype=float)
+    wages, budget = jnp.asarray(one_each("wages", wages), dtype=float), amount("budget", budget)
     grid, n = jnp.asarray(_ascending(prices)), len(wages)
-    cap = budget / (n * grid)
+    cap = jnp.where(grid > 0, budget / (n * grid), jnp.inf)
     # Rounding must not break a tie, or keep three payments of 0.1 out of a budget of 0.3.
     slack = 1 + 4 * jnp.finfo(wages.dtype).eps
 

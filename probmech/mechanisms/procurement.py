@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.spaces import Interval
+from probmech.mechanisms.inputs import amount, one_each
 from probmech.protocol import ModelError
 
 
@@ -30,7 +31,7 @@ class WageWorld(Protocol):
     def n(self) -> int: ...
 
     @property
-    def params(self) -> Mapping[str, Any]: ...
+    def params(self) -> Mapping[str, ArrayLike]: ...
 
     @property
     def types(self) -> Interval: ...
@@ -57,7 +58,10 @@ def profit(wages: jax.Array, outcome: Hiring) -> jax.Array:
 
 
 def hiring_game(
-    world: WageWorld, mechanism: Callable[..., Hiring], budget: float, most_paid: Any
+    world: WageWorld,
+    mechanism: Callable[..., Hiring],
+    budget: float,
+    most_paid: float | Callable[..., float],
 ) -> Game:
     """A game whose workers name their wages. `most_paid` bounds one payment."""
     if not (isinstance(world, WageWorld) and isinstance(world.types, Interval)):
@@ -76,7 +80,9 @@ def hiring_game(
     )
 
 
-def _largest(holds: Callable[[jax.Array], jax.Array], bits: int, dtype: Any = int) -> jax.Array:
+def _largest(
+    holds: Callable[[jax.Array], jax.Array], bits: int, dtype: DTypeLike = int
+) -> jax.Array:
     """The largest number of `bits` bits at which `holds`, given that it holds up to a point.
 
     Bisections that count bids replace a sort, which is many times slower on a CPU.
@@ -115,7 +121,7 @@ def bfm(bids: ArrayLike, *, budget: ArrayLike) -> Hiring:
     >>> outcome.hired.tolist(), outcome.payments.tolist()
     ([True, True, False], [0.375, 0.375, 0.0])
     """
-    bids = jnp.asarray(bids, dtype=float)
+    bids, budget = jnp.asarray(one_each("bids", bids), dtype=float), amount("budget", budget)
     winners = _largest(lambda k: (bids <= budget / k).sum() >= k, len(bids).bit_length())
     hired = _lowest(bids, winners)
     price = jnp.minimum(budget / jnp.maximum(winners, 1), jnp.where(hired, jnp.inf, bids).min())

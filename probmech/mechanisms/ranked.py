@@ -1,7 +1,7 @@
 """What games of rankings share: the worth of an item to an agent is set by its place."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ class RankingWorld(Protocol):
 
     n: int
     types: Rankings
-    params: dict[str, Any]
+    params: dict[str, np.ndarray]
 
     def __call__(self, *, popularity: ArrayLike | None = None) -> jax.Array: ...
 
@@ -33,16 +33,6 @@ def items_in(world: RankingWorld) -> int:
     return world.types.n
 
 
-def as_rankings(rankings: ArrayLike) -> jax.Array:
-    rankings = jnp.asarray(rankings)
-    if rankings.ndim != 2 or not jnp.issubdtype(rankings.dtype, jnp.integer):
-        raise ModelError(
-            "This mechanism takes a ranking from each agent: whole numbers, with shape (agents, "
-            f"places). Got {rankings.dtype} with shape {rankings.shape}."
-        )
-    return rankings
-
-
 def worth(rankings: ArrayLike, item: jax.Array, utilities: ArrayLike) -> jax.Array:
     """What `item` (one, or one each) is worth to each agent; 0 if she does not list it."""
     listed = (jnp.asarray(rankings) == item[..., None]) & (item[..., None] >= 0)
@@ -54,14 +44,16 @@ def ranking_game(
     mechanism: Function,
     utility: Function,
     utilities: ArrayLike | None,
-    params: Mapping[str, Any],
+    params: Mapping[str, ArrayLike],
     *,
     symmetric: bool,
 ) -> Game:
     """A game in which agents should report their rankings."""
     items = items_in(world)
     by_place = np.linspace(1, 0, items) if utilities is None else np.array(utilities, float)
-    if by_place.shape != (items,) or not (np.diff(by_place) <= 0).all():
+    if by_place.shape != (items,) or not (
+        np.isfinite(by_place).all() and (np.diff(by_place) <= 0).all()
+    ):
         raise ModelError(f"utilities must be {items} numbers, best first, got {utilities!r}.")
     return Game(
         world=world,
@@ -75,5 +67,5 @@ def ranking_game(
     )
 
 
-def _utility_bounds(*, utilities: Any) -> tuple[Any, Any]:
+def _utility_bounds(*, utilities: np.ndarray) -> tuple[float, float]:
     return utilities.min(initial=0), utilities.max(initial=0)

@@ -1,7 +1,5 @@
 """Independent rankings of schools, candidates or other items."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
 from probmech.core.validation import count
-from probmech.game.spaces import Rankings
+from probmech.game.spaces import MAX_RANKED, Rankings
 from probmech.protocol import ModelError
 
 
@@ -18,24 +16,24 @@ class PlackettLuce(dist.Distribution):
     """A ranking built from the top: each place goes to a remaining item, with odds `weights`."""
 
     arg_constraints = {"weights": dist.constraints.independent(dist.constraints.positive, 1)}  # noqa: RUF012
-    has_enumerate_support = True
 
     def __init__(self, weights: ArrayLike) -> None:
         self.weights = jnp.asarray(weights) * 1.0
         super().__init__(event_shape=self.weights.shape, validate_args=False)
 
+    @property
+    def has_enumerate_support(self) -> bool:
+        return len(self.weights) <= MAX_RANKED
+
     @dist.constraints.dependent_property(is_discrete=True, event_dim=1)
-    def support(self) -> Any:
+    def support(self) -> dist.constraints.Constraint:
         items = dist.constraints.integer_interval(0, len(self.weights) - 1)
         return dist.constraints.independent(items, 1)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        # The order in which exponential clocks ring, found by comparisons, which beat a sort.
+        # The order in which exponential clocks ring.
         times = jax.random.exponential(key, self.shape(sample_shape)) / self.weights
-        items = jnp.arange(len(self.weights))
-        mine, other = times[..., None], times[..., None, :]
-        place = ((other < mine) | ((other == mine) & (items < items[:, None]))).sum(-1)
-        return ((place[..., None, :] == items[:, None]) * items).sum(-1)
+        return jnp.argsort(times, axis=-1)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
         listed = self.weights[value]
@@ -69,7 +67,7 @@ class Preferences:
     def __init__(self, n: int, items: int, *, popularity: ArrayLike | None = None) -> None:
         self.n = count("n", n)
         self.types = Rankings(count("items", items, least=2))
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, np.ndarray] = {}
         if popularity is not None:
             weights = self.params["popularity"] = np.array(popularity, float)
             if weights.shape != (items,) or not (np.isfinite(weights) & (weights > 0)).all():
@@ -81,6 +79,6 @@ class Preferences:
 
     def __call__(self, *, popularity: ArrayLike | None = None) -> jax.Array:
         weights = self.params.get("popularity") if popularity is None else popularity
-        law = self.types.uniform() if weights is None else PlackettLuce(weights)
+        distribution = self.types.uniform() if weights is None else PlackettLuce(weights)
         with numpyro.plate("agents", self.n):
-            return numpyro.sample("ranking", law)
+            return numpyro.sample("ranking", distribution)

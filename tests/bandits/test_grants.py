@@ -70,12 +70,26 @@ def test_a_free_lie_pays():
 def test_a_margin_refuses_rewards_or_reports_out_of_bounds(bounds):
     mechanism = pb.mechanisms.fund_by_bandit(10, policy="ucbf", bins=2, **bounds)
     game = grants.grants_game("best", 50, 10).replace(mechanism=mechanism)
-    with pytest.raises(pb.ModelError, match=r"(?i)nan"):
+    with pytest.raises(pb.ModelError, match=r"outside \[0, 0.5\]"):
         pb.robustness(
             pb.performance_margin(
                 game, pb.agents.trembling, grants.success_rate, threshold=0.5, bounds=(0, 1)
             )
         )
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_ucbf_tells_apart_reports_in_a_small_range(traced):
+    reports = np.linspace(0, 0.05, 400)
+    mechanism = numpyro.handlers.seed(pb.mechanisms.fund_by_bandit(100, policy="ucbf"), 0)
+    funded = (jax.jit(mechanism) if traced else mechanism)(reports, reward=reports > 0.025)
+    assert funded[200:].sum() > 80  # choosing at random gives 50 ± 4.3
+
+
+def test_reports_that_differ_past_32_bits_are_not_tied():
+    times = 1.7e9 + np.arange(8.0)
+    funded = numpyro.handlers.seed(pb.mechanisms.fund_best_reports(2), 0)(times)
+    assert funded.tolist() == [0] * 6 + [1, 1]
 
 
 def test_mistakes_in_the_declaration_are_named():

@@ -103,3 +103,22 @@ def test_declared_covariate_bounds_are_split_evenly():
     declared = pb.allocate(x, 64 * x, 300, policy="ucbf", covariate_bounds=(0, 64))
     assert declared.chosen.equals(on_unit.chosen)
     assert on_unit.available[0] == (x < 0.5).sum()
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0.05), (0.9, 1), (0.3, 0.6)])
+def test_covariates_in_a_small_range_are_split_as_their_ranks_are(low, high):
+    rng = np.random.default_rng(0)
+    share = rng.random(5000)
+    rewards = rng.random(5000) < share
+    small, large = (
+        pb.allocate(rewards, covariates, 1000, policy="ucbf")
+        for covariates in (low + (high - low) * share, 100 * share)
+    )
+    assert small.chosen.equals(large.chosen)
+    assert np.ptp(small.available.values) <= 1
+
+
+def test_bounds_that_put_every_covariate_in_one_bin_get_a_warning():
+    rates = np.linspace(0, 0.05, 500)
+    with pytest.warns(UserWarning, match="one of UCBF's bins"):
+        pb.allocate(rates, rates, 100, policy="ucbf", covariate_bounds=(0, 1))
