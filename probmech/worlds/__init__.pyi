@@ -1,3 +1,4 @@
+from .empirical import Empirical as Empirical
 from .preferences import Preferences as Preferences
 from .signals import HiddenState as HiddenState
 from .signals import JointSignals as JointSignals

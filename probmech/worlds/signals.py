@@ -106,8 +106,10 @@ class HiddenState:
         states, signals = self.laws(prior=prior, accuracy=accuracy)
         shared, overall = signals[_choose("state", states)], (states[:, None] * signals).sum(0)
         is_peer = np.arange(peers + strangers) < peers
+        # One row for all shows a fit that agents are alike, so that a round may have any size.
+        probs = jnp.where(is_peer[:, None], shared, overall) if strangers else shared
         with numpyro.plate("agents", peers + strangers):
-            return _choose("signal", jnp.where(is_peer[:, None], shared, overall))
+            return _choose("signal", probs)
 
 
 class JointSignals:

@@ -1,7 +1,5 @@
 """Independent private values."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import numpyro
@@ -34,9 +32,11 @@ class PrivateValues:
     Interval(0.0, 1.0, grid=5)
     """
 
-    def __init__(self, n: int, values: Any = None, *, grid: int | None = None) -> None:
+    def __init__(
+        self, n: int, values: Space | dist.Distribution | None = None, *, grid: int | None = None
+    ) -> None:
         self.n = count("n", n)
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, np.ndarray] = {}
         self.distribution = values if isinstance(values, dist.Distribution) else None
         self.types = _space(Interval(0.0, 1.0) if values is None else values)
         if grid is not None:
@@ -45,13 +45,13 @@ class PrivateValues:
             self.types = Interval(self.types.low, self.types.high, grid)
 
     def __repr__(self) -> str:
-        law = "uniform" if self.distribution is None else type(self.distribution).__name__
-        return f"PrivateValues({self.n}, {law} on {self.types!r})"
+        name = "uniform" if self.distribution is None else type(self.distribution).__name__
+        return f"PrivateValues({self.n}, {name} on {self.types!r})"
 
     def __call__(self) -> jax.Array:
-        law = self.types.uniform() if self.distribution is None else self.distribution
+        distribution = self.types.uniform() if self.distribution is None else self.distribution
         with numpyro.plate("agents", self.n):
-            return numpyro.sample("value", law)
+            return numpyro.sample("value", distribution)
 
     def cdf(self, value: ArrayLike) -> Floats:
         """The distribution function of one continuous value, in float64 on the host."""
@@ -68,7 +68,7 @@ class PrivateValues:
             ) from None
 
 
-def _space(values: Any) -> Space:
+def _space(values: Space | dist.Distribution) -> Space:
     if isinstance(values, Interval) and (callable(values.low) or callable(values.high)):
         raise ModelError("PrivateValues needs an Interval whose ends are numbers.")
     if isinstance(values, Finite | Interval):
