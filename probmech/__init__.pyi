@@ -14,6 +14,7 @@ from .game.game import independent as independent
 from .game.policy import PolicyAgent as PolicyAgent
 from .game.policy import Population as Population
 from .game.policy import everyone as everyone
+from .game.roles import Role as Role
 from .game.spaces import Finite as Finite
 from .game.spaces import Interval as Interval
 from .game.spaces import Rankings as Rankings

@@ -49,10 +49,10 @@ def locate(target: Target, space: Space, game: Game, own_type: Any) -> jax.Array
 def _end(name: str, space: Space) -> jax.Array:
     if name not in ("low", "high"):
         raise ModelError(f'Expected "low", "high", a value or a function, got {name!r}.')
+    if isinstance(space, Interval):
+        return jnp.broadcast_to(getattr(space, name) * 1.0, space.shape)
     if space.shape:
         raise ModelError(f"{space!r} has no {name} end. Name one of its values instead.")
-    if isinstance(space, Interval):
-        return jnp.asarray(getattr(space, name)) * 1.0
     return jnp.asarray(space.values.min() if name == "low" else space.values.max())
 
 

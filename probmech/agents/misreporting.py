@@ -61,6 +61,8 @@ def biased_worker(own_type: Any, gamma: jax.Array | float, *, game: Game) -> jax
     # One minus Beta(1, b) is a power of a uniform, which is far quicker to draw.
     inside = jnp.logical_and(gamma > 0, gamma < 1)
     b = -1.5 * jnp.log(jnp.where(inside, gamma, 0.5))
-    left = jnp.exp(jnp.log1p(-numpyro.sample("bias", dist.Uniform())) / b)
+    left = jnp.exp(
+        jnp.log1p(-numpyro.sample("bias", dist.Uniform().expand(jnp.shape(desired)))) / b
+    )
     between = jnp.maximum(highest - (highest - desired) * left, desired)
     return jnp.where(inside, between, jnp.where(gamma > 0, highest, desired))

@@ -43,7 +43,7 @@ def misperception(own_type: Any, gamma: Level, *, game: Game) -> Any:
 
 
 def _blurred(types: Interval, own_type: jax.Array, gamma: Level) -> jax.Array:
-    error = numpyro.sample("perceived", dist.Uniform(-1.0, 1.0))
+    error = numpyro.sample("perceived", dist.Uniform(-1.0, 1.0).expand(types.shape))
     seen = own_type + gamma * (types.high - types.low) * error
     seen = jnp.maximum(seen, 2 * types.low - seen)
     return jnp.minimum(seen, 2 * types.high - seen).clip(types.low, types.high)

@@ -59,6 +59,11 @@ def coalition(members: Sequence[int], plan: Callable[..., Any]) -> Population:
         raise ModelError(f"members must be distinct positions, such as [1, 2], got {members!r}.")
 
     def coalition(types: Any, gamma: ArrayLike, *, game: Game) -> Any:
+        if game.roles and game.role is None:
+            raise ModelError(
+                "A coalition's members are positions within one role. Give it as that role's "
+                f"agent, as in {{{next(iter(game.roles))!r}: coalition}}."
+            )
         desired = everyone(rational, types, gamma, game=game)
         if who.max() >= len(desired):
             raise ModelError(f"members names agent {who.max()}, of only {len(desired)} (from 0).")

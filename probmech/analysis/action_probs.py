@@ -30,6 +30,7 @@ def action_probs(
     params: Mapping[str, Any] | None = None,
     *,
     index: ArrayLike = 0,
+    role: str | None = None,
 ) -> Any:
     """P(action | type) for the types and actions that the game lists, found by enumeration.
 
@@ -45,6 +46,8 @@ def action_probs(
         Overrides of the game's parameters.
     index
         Which agent, where that matters.
+    role
+        Which role, in a game with several.
 
     Examples
     --------
@@ -57,11 +60,13 @@ def action_probs(
     [[1.0, 0.0], [0.25, 0.75]]
     """
     steps.require_game(game, agent)
+    game = steps.chosen_role(game, role)
+    own = steps.agent_of(game, agent)
     traced = {name: value for name, value in (params or {}).items() if _is_traced(value)}
     stand_ins = {name: np.ones(value.shape, value.dtype) for name, value in traced.items()}
     known = changed(game.params, {**(params or {}), **stand_ins})
     if not (traced or _is_traced(gamma) or _is_traced(index)):
-        table = ChoiceTable(game, agent, known.copy())
+        table = ChoiceTable(game, own, known.copy())
         policies = Policies(game, agent, known, Cache()) if table.program.tables else None
         found = [
             table.at(level, policies.tables(level) if policies else {}, known, int(index))  # type: ignore[arg-type]
@@ -70,7 +75,7 @@ def action_probs(
         return np.stack(found) if np.ndim(gamma) else found[0]
 
     values = jax.tree.map(jnp.asarray, known.copy() | traced)
-    table = ChoiceTable(game, agent, values, x64=jax.enable_x64.value)
+    table = ChoiceTable(game, own, values, x64=jax.enable_x64.value)
     gamma = jnp.asarray(gamma, float)
     if table.program.tables and traced:
         raise ModelError(

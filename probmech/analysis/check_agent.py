@@ -15,7 +15,6 @@ from probmech.core import validation
 from probmech.core.numerics import ROUNDING
 from probmech.core.provenance import stamp
 from probmech.game.game import Game
-from probmech.game.keywords import name_of
 from probmech.game.spaces import Interval, Rankings, Space, describe
 from probmech.play import steps
 from probmech.protocol import Floats, ModelError
@@ -37,6 +36,7 @@ def check_agent(
     game: Game,
     gamma: ArrayLike | None = None,
     *,
+    role: str | None = None,
     draws: int = 2000,
     seed: int = 0,
 ) -> xr.Dataset:
@@ -52,6 +52,8 @@ def check_agent(
         The game that it plays.
     gamma
         The levels to try, besides 0. By default, steps of 0.05 and a level next to each end.
+    role
+        The role whose play is checked, in a game with several.
     draws
         How many times to draw the world.
 
@@ -75,6 +77,7 @@ def check_agent(
     if isinstance(agent, Game):
         raise ModelError("check_agent takes the agent first: pb.check_agent(agent, game).")
     steps.require_game(game, agent)
+    game = steps.chosen_role(game, role)
     levels = LEVELS if gamma is None else np.union1d(validation.levels(gamma), 0.0)
     draws = validation.count("draws", draws)
     found = _try_levels(game, agent, levels, draws, seed)
@@ -92,7 +95,7 @@ def check_agent(
     result = result.assign(
         verdicts | {"passed": all(verdicts.values()), "error": ("gamma", errors)}
     )
-    name = name_of(agent)  # type: ignore[arg-type]
+    name = steps.agent_name(steps.agent_of(game, agent))
     space = None if game.actions is None else repr(game.actions)
     return stamp(result, "behaviour", seed=seed, options={"draws": draws}, agent=name, space=space)
 
@@ -168,7 +171,7 @@ def _tabulate(game: Game, samples: dict[float, Sample]) -> xr.Dataset:
 
 def _of_each(space: Space, method: str, values: Any) -> np.ndarray:
     """A method of a space for many values. Equal intervals share a compilation."""
-    if isinstance(space, Interval):
+    if isinstance(space, Interval) and not space.shape:
         space = _one_interval(space.low, space.high, space.grid)
     return np.asarray(_mapped(getattr(space, method), values))
 
@@ -180,7 +183,8 @@ _mapped = jax.jit(lambda method, values: jax.vmap(method)(values), static_argnum
 def _groups(space: Space | None, values: Any) -> tuple[np.ndarray, Sequence[str]]:
     """Sort values into a few named groups: by the space if it is small, else by first number."""
     if isinstance(space, Interval):
-        space = Interval(space.low, space.high, min(space.grid, MAX_LISTED))
+        each_side = max(int(MAX_LISTED ** (1 / np.prod(space.shape))), 2)
+        space = Interval(space.low, space.high, min(space.grid, each_side))
     if space is not None and space.size <= MAX_LISTED:
         index = _of_each(space, "index", values * 1)
         return index.clip(0, space.size - 1).astype(int), list(map(space.label, space.values))

@@ -14,7 +14,8 @@ def anywhere(space: Space, rng: np.random.Generator, count: int) -> np.ndarray:
     if isinstance(space, Rankings):
         return rng.permuted(np.tile(np.arange(space.n), (count, 1)), axis=1)
     if isinstance(space, Interval):
-        return snapped(space, space.low + (space.high - space.low) * rng.uniform(-0.1, 1.1, count))
+        shares = rng.uniform(-0.1, 1.1, (count, *space.shape))
+        return snapped(space, space.low + (space.high - space.low) * shares)
     return rng.choice(space.values, count)
 
 
@@ -29,8 +30,8 @@ def nearby(space: Space, rng: np.random.Generator, members: np.ndarray) -> np.nd
         places[np.arange(count), source] = target + np.sign(target - source) / 2
         return np.take_along_axis(members, places.argsort(1), 1)
     if isinstance(space, Interval):
-        sizes = (space.high - space.low) * 10 ** rng.uniform(-2.5, -0.5, count)
-        return snapped(space, members + sizes * rng.normal(size=count))
+        sizes = (space.high - space.low) * 10 ** rng.uniform(-2.5, -0.5, members.shape)
+        return snapped(space, members + sizes * rng.normal(size=members.shape))
     flat = space.values.reshape(space.size, -1) * 1.0
     orders = (abs(flat - member.ravel()).sum(1).argsort() for member in members)
     ranks = np.minimum(space.size ** rng.random(count) ** 2, space.size - 1).astype(int)
@@ -45,5 +46,5 @@ def carried(space: Space, actions: np.ndarray, old: np.ndarray, new: np.ndarray)
 
 
 def snapped(space: Interval, points: Any) -> np.ndarray:
-    decimals = DIGITS - int(np.floor(np.log10(space.high - space.low)))
+    decimals = DIGITS - int(np.floor(np.log10(np.min(space.high - space.low))))
     return np.clip(np.round(points, decimals), space.low, space.high)

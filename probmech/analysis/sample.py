@@ -10,6 +10,7 @@ from probmech.core import validation
 from probmech.core.provenance import stamp
 from probmech.core.rejection import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.margins.compiled import CompiledMargin
+from probmech.margins.joint import JointMargin
 from probmech.margins.site_recorder import SiteRecorder
 from probmech.protocol import Floats, Margin
 
@@ -109,6 +110,11 @@ def _plain(margin: Margin, seed: Any, rng: np.random.Generator) -> Callable[[flo
 
 
 def _with_sites(margin: Any, seed: Any, rng: np.random.Generator) -> Callable[[float, int], Arrays]:
+    if isinstance(margin, JointMargin):
+        raise ValueError(
+            "Each role's constraints have draws of their own. To see their sites, make the margin "
+            f"for one role at a time, as with focal={margin.members[0].part.game.role!r}."
+        )
     if not isinstance(margin, CompiledMargin):
         raise ValueError("A simulator has no sites. Return what you want to see as more columns.")
     if not margin.constraints.labels:

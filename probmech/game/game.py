@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from probmech.game import bounds, keywords
 from probmech.game.keywords import Params, name_of, numeric_params
-from probmech.game.spaces import Finite, Interval, Space
+from probmech.game.roles import Role, checked_roles, require_known, require_spaces
+from probmech.game.spaces import Space
 from probmech.protocol import ModelError
 
 Function = Callable[..., Any]
@@ -64,7 +65,13 @@ class Game:
     focal
         The agents whose incentives are checked unless a margin says otherwise. By default all;
         `[0]` is enough where the game treats all agents alike. It is ignored for an agent that may
-        not: a `Population`, or one that depends on `index`.
+        not: a `Population`, or one that depends on `index`. With roles, it takes their names.
+    roles
+        `{name: pb.Role(...)}`, in place of `types`, `actions` and `strategy`. Types, actions and
+        utilities are then dicts by role, and `given` may ask for the focal agent's `role`.
+    symmetric
+        Whether all agents, or the members of each role, are interchangeable. One of them then
+        stands for the rest, and finite games of any size are counted. It is checked.
 
     Examples
     --------
@@ -85,36 +92,50 @@ class Game:
     strategy: Any = None  # kept as a function
     params: Any = None  # given as a dict; kept as read-only `Params`
     given: Function | None = None
-    focal: Sequence[int] | None = None
+    focal: Any = None
+    roles: Mapping[str, Role] | None = None
+    symmetric: bool = False
+    role: ClassVar[str | None] = None  # set in the game as one role sees it; see `of_role`
     # The sites that a function was offered pass on to those that it calls, as welfare does utility.
     _offered: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "strategy", self.strategy or truthful)
         object.__setattr__(self, "params", numeric_params(self.params))
-        for role in ("world", "mechanism", "utility", "strategy", "given"):
-            function = getattr(self, role)
-            if not callable(function) and (function is not None or role in ("world", "mechanism")):
-                raise ModelError(f"{role} must be a function, got {function!r}.")
-        for role in ("types", "actions"):
-            if not isinstance(space := getattr(self, role), Finite | Interval | None):
-                raise ModelError(
-                    f"{role} must be a pb.Finite, pb.Interval or pb.Rankings, got {space!r}."
-                )
+        for name in ("world", "mechanism", "utility", "strategy", "given"):
+            function = getattr(self, name)
+            if not callable(function) and (function is not None or name in ("world", "mechanism")):
+                raise ModelError(f"{name} must be a function, got {function!r}.")
+        require_spaces(self.types, self.actions)
+        if self.symmetric not in (True, False):
+            raise ModelError(f"symmetric must be True or False, got {self.symmetric!r}.")
         if self.utility_bounds is not None:
             bounds.resolve("utility_bounds", self.utility_bounds, self.params)
+        if self.roles is not None:
+            object.__setattr__(self, "roles", checked_roles(self.roles))
+            if self.types or self.actions or self.strategy is not truthful:
+                raise ModelError(
+                    "In a game with roles, each role has its own types, actions and strategy. "
+                    "Move them into pb.Role(n, types=..., actions=..., strategy=...)."
+                )
+            if "role" in self.params:
+                raise ModelError("In a game with roles, `role` cannot name a parameter. Rename it.")
 
     def __repr__(self) -> str:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         shown = [
             f"    {name}={name_of(value) if callable(value) else repr(value)},\n"
             for name, value in fields.items()
-            if value is not None
+            if value is not None and value is not False
         ]
         return f"Game(\n{''.join(shown)})"
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. `params=` replaces the whole dict."""
+        """A copy with some fields changed. `params=` replaces the whole dict.
+
+        A change that may treat agents differently drops `focal`, and one of a function or a role
+        drops `symmetric` too. Pass them again where they still hold.
+        """
         fields = [field.name for field in dataclasses.fields(self)]
         if unknown := sorted(changes.keys() - fields):
             raise ModelError(
@@ -122,7 +143,46 @@ class Game:
                 f"parameter, write params={{**game.params, {unknown[0]!r}: ...}}, or use a "
                 "margin's with_params."
             )
-        return dataclasses.replace(self, **changes)
+        differing = {name for name, value in changes.items() if value is not getattr(self, name)}
+        dropped: dict[str, Any] = {}
+        if differing & {"world", "mechanism", "utility", "strategy", "given", "roles"}:
+            dropped = {"focal": None, "symmetric": False}
+        elif "params" in differing:
+            dropped = {"focal": None}
+        return dataclasses.replace(self, **dropped | changes)
+
+    def of_role(self, name: str | None) -> Self:
+        """The game as one role sees it, with its `types`, `actions` and `strategy`.
+
+        This is the `game` that an agent or a strategy is given. None gives the whole game.
+        """
+        if name == self.role:
+            return self
+        if name is None:
+            return self._with(role=None, types=None, actions=None, strategy=truthful)
+        require_known([name], self.roles, "role=")
+        own = (self.roles or {})[name]
+        strategy = own.strategy or truthful
+        return self._with(role=name, types=own.types, actions=own.actions, strategy=strategy)
+
+    @property
+    def role_games(self) -> list[Self]:
+        """The game as each role sees it. A game without roles has one, itself."""
+        return [self.of_role(name) for name in self.roles] if self.roles else [self]
+
+    def own(self, everyones: Any) -> Any:
+        """This role's share of everyone's types, actions or utilities."""
+        return everyones if self.role is None else everyones[self.role]
+
+    def with_own(self, everyones: Any, own: Any) -> Any:
+        """Everyone's types or actions, with `own` in place of this role's."""
+        return own if self.role is None else {**everyones, self.role: own}
+
+    def by_role(self, function: Callable[[Self], Any]) -> Any:
+        """`function` of each role's game, as a dict; without roles, its one value."""
+        if not self.roles:
+            return function(self)
+        return {game.role: function(game) for game in self.role_games}
 
     def call(self, function: Function, /, *args: Any, **extra: Any) -> Any:
         """Call `function` under the keyword rule, offering `extra` too.
@@ -135,8 +195,10 @@ class Game:
             return self.call(self.strategy, own_type, **{**own, **more})
 
         game, extra = self, {**self._offered, **extra}
+        if own and self.role is not None:
+            extra["role"] = self.role
         if "game" in keywords.keywords(function):
-            sites = {name: value for name, value in extra.items() if name != "index"}
+            sites = {name: value for name, value in extra.items() if name not in ("index", "role")}
             game = self._with(strategy=strategy, _offered=sites)
         return keywords.call(function, args, self.params, **{**extra, "game": game})
 
@@ -147,14 +209,14 @@ class Game:
     def at(self, params: Params) -> Self:
         """This game at `params`, which may be traced, with the ends of its intervals filled in."""
 
-        def settle(space: Space | None) -> Space | None:
-            if not isinstance(space, Interval):
-                return space
-            ends = (space.low, space.high)
-            low, high = (keywords.call(e, (), params) if callable(e) else e for e in ends)
-            return Interval(low, high, space.grid)
+        def spaces(owner: Game | Role) -> dict[str, Any]:
+            types, actions = owner.types, owner.actions
+            return {"types": types and types.at(params), "actions": actions and actions.at(params)}
 
-        return self._with(params=params, types=settle(self.types), actions=settle(self.actions))
+        roles = self.roles and {
+            name: dataclasses.replace(role, **spaces(role)) for name, role in self.roles.items()
+        }
+        return self._with(params=params, roles=roles, **spaces(self))
 
     def _with(self, **changes: Any) -> Self:
         other = copy.copy(self)

@@ -124,7 +124,8 @@ class Population:
     Parameters
     ----------
     model
-        `model(types, gamma)` returns every agent's action. It may sample.
+        `model(types, gamma)` returns every agent's action. It may sample. In a game with roles
+        both are dicts by role, unless the population is given as the agent of one role.
 
     Examples
     --------
@@ -150,6 +151,9 @@ def everyone(agent: Callable[..., Any], types: Any, gamma: ArrayLike, *, game: G
     ...     return jnp.where(bad, pb.everyone(shaky, values, gamma, game=game), values)
     >>> agent = pb.Population(bad_day)
     """
+
+    if game.roles and game.role is None:
+        return game.by_role(lambda own: everyone(agent, own.own(types), gamma, game=own))
 
     def act(own_type: Any, index: jax.Array) -> Any:
         return game.call(agent, own_type, gamma, index=index)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -16,10 +16,12 @@ from jax.typing import ArrayLike
 
 from probmech.core.numerics import ROUNDING
 from probmech.core.uniform import UniformChoice, UniformRanking
-from probmech.game.keywords import name_of, widened
+from probmech.game.keywords import call, name_of, widened
 from probmech.protocol import ModelError
 
 MAX_RANKED = 8  # the longest rankings that can be listed: 40,320 of them
+DEFAULT_GRID, DEFAULT_BOX_POINTS = 21, 125
+MAX_GRID_POINTS = 10**7
 _TOO_CLOSE = (
     f"are within a relative {ROUNDING:g} of each other, so they would count as one. Measure from "
     "a nearer origin, or list whole numbers as integers."
@@ -86,6 +88,10 @@ class Finite:
         # JAX gets copies throughout: it keeps an array in the precision of a graph that holds it.
         gaps = abs(xp.asarray(np.array(self.values)) * 1.0 - xp.asarray(value) * 1.0)
         return gaps.reshape(self.size, -1).max(1)
+
+    def at(self, params: Mapping[str, Any]) -> "Finite":
+        """A finite space is the same at all parameters."""
+        return self
 
     def index(self, value: ArrayLike) -> jax.Array:
         """The position in `values` of the one nearest to `value`."""
@@ -178,60 +184,118 @@ class Rankings(Finite):
 
 
 class Interval:
-    """The numbers from `low` to `high`. Margins check `grid` evenly spaced ones.
+    """The numbers from `low` to `high`; or with arrays as the ends, a box of rows of numbers.
 
     Either end may be a function of the parameters, by the keyword rule.
+
+    Parameters
+    ----------
+    grid
+        How many evenly spaced points the space lists along each side. By default 21, and fewer
+        in a box, so that it lists about 125 in all.
 
     Examples
     --------
     >>> import probmech as pb
     >>> pb.Interval(0, 1, grid=5).values.tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
+    >>> pb.Interval([0, 0], [1, 2], grid=2).values.tolist()
+    [[0.0, 0.0], [0.0, 2.0], [1.0, 0.0], [1.0, 2.0]]
     """
 
-    shape: tuple[int, ...] = ()
-
-    def __init__(self, low: Any, high: Any, grid: int = 21) -> None:
-        if not isinstance(grid, int | np.integer) or grid < 2:
+    def __init__(self, low: Any, high: Any, grid: int | None = None) -> None:
+        if grid is not None and (not isinstance(grid, int | np.integer) or grid < 2):
             raise ModelError(f"An Interval's grid needs at least 2 points, got {grid!r}.")
-        self.low, self.high = low, high
-        self.grid = self.size = int(grid)
-        known = not any(callable(end) or isinstance(end, jax.core.Tracer) for end in (low, high))
-        if known and not -np.inf < self.low < self.high < np.inf:
+        self._asked_grid = grid
+        self.low, self.high = _end(low), _end(high)
+        shapes = {np.shape(end) for end in (self.low, self.high) if not callable(end)} - {()}
+        if len(shapes) > 1 or any(len(shape) > 1 or not shape[0] for shape in shapes):
+            raise ModelError(
+                f"An Interval's ends must be numbers, or lists of one length, got {low} and {high}."
+            )
+        self.shape: tuple[int, ...] = shapes.pop() if shapes else ()
+        sides = math.prod(self.shape)
+        self.grid = int(grid or np.clip(DEFAULT_BOX_POINTS ** (1 / sides) + 1e-9, 2, DEFAULT_GRID))
+        self.size = self.grid**sides
+        if not any(callable(end) or _is_traced(end) for end in (self.low, self.high)):
+            self._check_ends()
+
+    def _check_ends(self) -> None:
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        if not ((-np.inf < low) & (low < high) & (high < np.inf)).all():
             raise ModelError(
                 f"An Interval needs finite ends with low < high, got {self!r}. Where there is no "
                 "natural end, cap it at a value that nobody would choose."
             )
-        if known and (high - low) / (grid - 1) <= ROUNDING * max(abs(low), abs(high)):
+        if ((high - low) / (self.grid - 1) <= ROUNDING * np.maximum(abs(low), abs(high))).any():
             raise ModelError(f"The grid points of {self!r} {_TOO_CLOSE}")
+        if self.shape:
+            self.low, self.high = (np.array(end) for end in np.broadcast_arrays(low, high))
 
     def __repr__(self) -> str:
-        low, high = (name_of(end) if callable(end) else end for end in (self.low, self.high))
+        low, high = (
+            name_of(end) if callable(end) else end.tolist() if type(end) is np.ndarray else end
+            for end in (self.low, self.high)
+        )
         return f"Interval({low}, {high}, grid={self.grid})"
+
+    def at(self, params: Mapping[str, Any]) -> "Interval":
+        """This space with the ends that `params` give it."""
+        low, high = (
+            call(end, (), params) if callable(end) else end for end in (self.low, self.high)
+        )
+        return Interval(low, high, self._asked_grid)
 
     @property
     def values(self) -> Any:
-        """The grid."""
-        if any(isinstance(end, jax.core.Tracer) for end in (self.low, self.high)):
-            share = np.arange(self.grid) / (self.grid - 1)
+        """The grid. In a box, the last side varies fastest."""
+        if self.size > MAX_GRID_POINTS:
+            raise ModelError(
+                f"{self!r} has {self.size:,} grid points; the limit is {MAX_GRID_POINTS:,}. Use a "
+                "smaller grid: pb.worst_deviation searches between its points."
+            )
+        steps = np.indices([self.grid] * math.prod(self.shape)).reshape(-1, self.size)
+        if _is_traced(self.low) or _is_traced(self.high):
+            share = steps.T.reshape(-1, *self.shape) / (self.grid - 1)
             return self.low * (1 - share) + self.high * share
-        return _evenly(float(self.low), float(self.high), self.grid - 1).view(Listed)
+        ends = zip(np.ravel(self.low), np.ravel(self.high), steps, strict=True)
+        sides = [_evenly(float(low), float(high), self.grid - 1)[at] for low, high, at in ends]
+        return np.stack(sides, -1).reshape(-1, *self.shape).view(Listed)
 
     def index(self, value: ArrayLike) -> jax.Array:
-        """The position of the nearest grid point."""
+        """The position in `values` of the nearest grid point."""
         steps = (value - self.low) / (self.high - self.low) * (self.grid - 1)
-        return jnp.clip(jnp.round(steps), 0, self.grid - 1).astype(int)
+        nearest = jnp.clip(jnp.round(steps), 0, self.grid - 1).astype(int)
+        return nearest @ self.grid ** np.arange(self.shape[0])[::-1] if self.shape else nearest
 
     def contains(self, value: ArrayLike) -> jax.Array:
         slack = ROUNDING * (abs(self.low) + abs(self.high))
-        return jnp.logical_and(value >= self.low - slack, value <= self.high + slack)
+        inside = jnp.logical_and(value >= self.low - slack, value <= self.high + slack)
+        return inside.all(-1) if self.shape else inside
 
     def label(self, value: ArrayLike) -> str:
         return describe(value)
 
     def uniform(self) -> dist.Distribution:
         """The uniform distribution on this space, for `numpyro.sample`."""
-        return dist.Uniform(self.low * 1.0, self.high * 1.0)
+        return dist.Uniform(self.low * 1.0, self.high * 1.0).to_event(len(self.shape))
+
+
+def _is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _end(given: Any) -> Any:
+    """An end of an interval: a function, a traced value, a plain number or a float64 row."""
+    if callable(given) or _is_traced(given) or type(given) in (int, float):
+        return given
+    if isinstance(given, list | tuple) and any(map(_is_traced, given)):
+        return jnp.array(given)
+    try:
+        array = np.array(given, float)
+    except (TypeError, ValueError):
+        raise ModelError(f"An Interval's end must be a number or a list, got {given!r}.") from None
+    return array if array.ndim else float(array)
 
 
 Space = Finite | Interval

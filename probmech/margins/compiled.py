@@ -23,12 +23,13 @@ from probmech.engine.tracing.handler import TOO_WIDE
 from probmech.engine.tracing.program import Cache, Program, Tables
 from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game.game import Game
-from probmech.game.keywords import Params, changed, name_of
+from probmech.game.keywords import Params, changed
 from probmech.game.spaces import Listed
 from probmech.margins import level_notes
 from probmech.margins.base import BaseMargin, foregone
 from probmech.margins.fingerprint import of_program
 from probmech.margins.vetting import vet
+from probmech.play.steps import agent_name
 from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
 
@@ -93,6 +94,9 @@ class CompiledMargin(BaseMargin):
     def _own_params(self, params: Params, number: int) -> Params:
         return params
 
+    def _validate(self, params: Params) -> None:
+        """Refuse parameters at which what was declared of the model is false."""
+
     def _remarks(self) -> Iterable[str]:
         return ()
 
@@ -146,11 +150,17 @@ class CompiledMargin(BaseMargin):
         # A policy is solved only at the levels that were asked about.
         if self._vetted.has_policies or not isinstance(part, Played):
             return ()
-        return level_notes.at_zero(part.game, part.agent, params, self._cache)
+        return tuple(
+            note if game.role is None else f"In the role {game.role!r}: {note}"
+            for game in part.game.role_games
+            for note in level_notes.at_zero(
+                game, part.agent, params, self._cache.get(game.role, (), Cache)
+            )
+        )
 
     def _settings(self) -> dict[str, str]:
         part = self.parts[0]
-        return {"agent": name_of(part.agent)} if isinstance(part, Played) else {}
+        return {"agent": agent_name(part.agent)} if isinstance(part, Played) else {}
 
     def fingerprint(self) -> str:
         plan = self.plan()
@@ -230,6 +240,8 @@ class CompiledMargin(BaseMargin):
 
     def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> Enumeration:
         every = [changed(self.params, own) for own in settings] if settings else [self.params]
+        for params in every if settings else ():
+            self._validate(params)
         inputs = stack([self._inputs(params, exact=True) for params in every])
         policies = [self._policies_at(p) for p in every] if settings else [self._policies]
 

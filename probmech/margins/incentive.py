@@ -11,12 +11,16 @@ import numpy as np
 
 from probmech.core import validation
 from probmech.engine.execution.sampler import Plan
+from probmech.engine.tracing.program import Cache
+from probmech.game import bounds
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval, describe
 from probmech.guards import numpy_idioms
+from probmech.margins import focal as focal_agents
 from probmech.margins.compiled import CompiledMargin, Listing
-from probmech.play import steps
+from probmech.margins.joint import JointMargin
+from probmech.play import steps, symmetry
 from probmech.play.conditioning import choose, count_agents
 from probmech.play.constraint_filter import repeats_desired, treats_all_alike
 from probmech.play.deviation_utility import Gains
@@ -31,12 +35,12 @@ def incentive_margin(
     game: Game,
     agent: Agent,
     *,
-    epsilon: float = 0.0,
-    focal: Iterable[int] | int | None = None,
+    epsilon: float | Callable[..., Any] = 0.0,
+    focal: focal_agents.Focal = None,
     deviations: Mapping[str, Any] | Iterable[Any] | None = None,
     ex_ante: bool = False,
     types: Iterable[Any] | None = None,
-) -> "IncentiveMargin":
+) -> "IncentiveMargin | JointMargin":
     """Does a rational agent still want to play the desired strategy, when the others are noisy?
 
     There is one constraint for each focal agent, type and deviation: desired utility minus
@@ -47,18 +51,23 @@ def incentive_margin(
     game
         It needs `utility`, `utility_bounds`, `types` and `actions`.
     agent
-        `agent(type, gamma)` is how each of the others acts. It may sample.
+        `agent(type, gamma)` is how each of the others acts. It may sample. In a game with roles it
+        may be a dict by role; a role that it leaves out is rational.
     epsilon
         The gain from deviating that you tolerate. It must be positive on an `Interval` of actions.
+        Among finite ones it may be negative: the desired action must then win by that much. It may
+        be a function of the parameters, and `with_params(epsilon=...)` changes it.
     focal
         The agents to check. By default all; or the game's `focal`, unless the agent is a
-        `Population` or depends on `index`, which may break the game's symmetry.
+        `Population` or depends on `index`, which may break the game's symmetry. In a symmetric
+        game one agent stands for all. With roles, their names, or `{role: positions}`.
     deviations
         `{label: type -> action}`, or a list of actions. By default every action that is listed.
     ex_ante
         Average over the focal agent's type instead of conditioning on it.
     types
-        The types to check. By default every one that is listed.
+        The types to check. By default every one that is listed. With roles, this and
+        `deviations` may be dicts by role.
 
     Examples
     --------
@@ -80,46 +89,58 @@ def incentive_margin(
     """
     steps.require_game(game, agent)
     steps.require_utility(game)
-    check_epsilon(epsilon, on_grid=deviations is None and isinstance(game.actions, Interval))
-    if game.types is None and not ex_ante:
-        raise ModelError("Declare the game's types, as in types=pb.Finite([0, 1]), or use ex_ante.")
-    if game.actions is None and deviations is None:
-        raise ModelError("Declare the game's actions, as in pb.Finite([0, 1]), or give deviations.")
     if ex_ante and types is not None:
         raise ModelError("ex_ante averages over all types, so it cannot take types= as well.")
+    chosen = focal_agents.by_role(game, focal)
+    if focal is None and game.focal is not None and treats_all_alike(game, agent):
+        chosen = dict.fromkeys(focal_agents.by_role(game, game.focal))
+    parts = []
+    for role, positions in chosen.items():
+        own = game.of_role(role)
+        listed = focal_agents.for_role(own, types), focal_agents.for_role(own, deviations)
+        parts.append(_incentives(own, agent, positions, ex_ante, *listed))
+    everyones_rules = [rule for part in parts for rule in (part.rules or {}).values()]
+    margins = [IncentiveMargin(part, epsilon, everyones_rules) for part in parts]
+    return margins[0] if len(margins) == 1 else JointMargin(margins)
+
+
+def _incentives(
+    game: Game, agent: Agent, focal: Any, ex_ante: bool, types: Any, deviations: Any
+) -> "Incentives":
+    whose = "the game's" if game.role is None else f"the role {game.role!r} its"
+    verb = "Declare" if game.role is None else "Give"
+    if game.types is None and not ex_ante:
+        raise ModelError(f"{verb} {whose} types, as in types=pb.Finite([0, 1]), or use ex_ante.")
+    if game.actions is None and deviations is None:
+        raise ModelError(f"{verb} {whose} actions, as in pb.Finite([0, 1]), or give deviations.")
     conditioning = None if ex_ante else choose(game)
-    agents = conditioning.dependencies.agents if conditioning else count_agents(game)
-    named = isinstance(deviations, Mapping)
-    part = Incentives(
+    count = conditioning.dependencies.agents if conditioning else count_agents(game)
+    rules = _rules(deviations) if isinstance(deviations, Mapping) else None
+    cache = Cache()
+    chosen = focal_agents.choose_agents(game, agent, focal, count, (rules or {}).values(), cache)
+    return Incentives(
         game=game,
         agent=agent,
-        focal=_focal_agents(game, agent, focal, agents),
+        focal=chosen.agents,
+        by_symmetry=chosen.by_symmetry,
+        count=count,
         conditioning=conditioning,
         types=_members(game, "types", types),
-        actions=None if named else _members(game, "actions", deviations),
-        rules=_rules(deviations) if named else None,  # type: ignore[arg-type]
+        actions=None if rules else _members(game, "actions", deviations),
+        rules=rules,
+        cache=cache,
     )
-    return IncentiveMargin(part, float(epsilon))
 
 
-def check_epsilon(epsilon: Any, on_grid: bool) -> None:
-    validation.number("epsilon", epsilon, 0, error=ModelError)
-    if on_grid and epsilon == 0:
+def check_epsilon(epsilon: Any, on_grid: bool) -> float:
+    epsilon = validation.number("epsilon", epsilon, error=ModelError)
+    if on_grid and epsilon <= 0:
         raise ModelError(
             "On a continuous action space epsilon must be positive. The slightest noise moves a "
             "best response a little, so at epsilon = 0 the answer would measure only the spacing "
             "of the grid. Pass epsilon=, the gain from deviating that you tolerate."
         )
-
-
-def _focal_agents(game: Game, agent: Agent, focal: Any, agents: int) -> tuple[int, ...]:
-    if focal is None and game.focal is not None and treats_all_alike(game, agent):
-        focal = game.focal
-    chosen = np.atleast_1d(np.arange(agents) if focal is None else np.asarray(focal))
-    valid = chosen.dtype.kind in "iu" and chosen.ndim == 1 and np.isin(chosen, range(agents)).all()
-    if not (valid and chosen.size):
-        raise ModelError(f"focal must list agents from 0 to {agents - 1}, got {focal!r}.")
-    return tuple(dict.fromkeys(chosen.tolist()))
+    return epsilon
 
 
 def _members(game: Game, role: str, given: Any) -> np.ndarray | None:
@@ -144,12 +165,15 @@ def _rules(deviations: Mapping[Any, Any]) -> dict[str, Callable[..., Any]]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Incentives(Gains):
+    count: int  # the members of the focal agents' role
+    by_symmetry: bool  # whether the one focal agent stands for them all
+
     def policies(self, params: Params, number: int) -> Policies:
         return Policies(self.game, self.agent, params, self.cache, number)
 
     def shape(self) -> tuple[int, int, int]:
         """The numbers of focal agents, types and deviations."""
-        game: Any = self.game
+        game = steps.settled(self.game, self.game.params)
         types = game.types.size if self.conditioning else 1
         if self.types is not None:
             types = len(self.types)
@@ -161,9 +185,10 @@ class Incentives(Gains):
 class IncentiveMargin(CompiledMargin):
     """See `incentive_margin`."""
 
-    def __init__(self, part: Incentives, epsilon: float) -> None:
+    def __init__(self, part: Incentives, epsilon: Any, also_read: Iterable[Any] = ()) -> None:
         super().__init__([part], part.game.params)
-        self.part, self.epsilon = part, epsilon
+        self.part, self._epsilon = part, epsilon
+        self._offset(self.params)
         self.weighted = bool(part.conditioning and part.conditioning.weighted)
         if (count := math.prod(part.shape())) > MAX_CONSTRAINTS:
             raise ModelError(
@@ -171,16 +196,29 @@ class IncentiveMargin(CompiledMargin):
                 f"{MAX_CONSTRAINTS:,}. Check fewer with focal=, types= or deviations=, or let "
                 "pb.worst_deviation search them."
             )
-        self._check()
+        self._check(also=[epsilon, *also_read])
+
+    @property
+    def epsilon(self) -> float:
+        return self._offset(self.params)
 
     def with_epsilon(self, epsilon: float) -> Self:
         """The same margin at another tolerance, sharing its compilation."""
-        part = self.part
-        every_action = part.actions is None and part.rules is None
-        check_epsilon(epsilon, on_grid=every_action and isinstance(part.game.actions, Interval))
         other = copy.copy(self)
-        other.epsilon = float(epsilon)
+        other._epsilon = epsilon
+        other._offset(other.params)
         return other
+
+    def with_params(self, **changes: Any) -> Self:
+        if "epsilon" in changes and "epsilon" not in self.params:
+            return self.with_epsilon(changes.pop("epsilon")).with_params(**changes)
+        return super().with_params(**changes)
+
+    def _validate(self, params: Params) -> None:
+        if self.part.by_symmetry:
+            finding = symmetry.examine(self.part.game, params, self.part.cache)
+            if not finding.confirmed:
+                raise symmetry.not_symmetric(finding.refutation or "not at these parameters")
 
     def with_pairs(self, types: np.ndarray, actions: np.ndarray) -> Self:
         """The same margin for other types, each with its own row of deviations."""
@@ -196,10 +234,14 @@ class IncentiveMargin(CompiledMargin):
         return super()._settings() | ({"epsilon": f"{self.epsilon:g}"} if self.epsilon else {})
 
     def _offset(self, params: Params) -> float:
-        return self.epsilon
+        part = self.part
+        every_action = part.actions is None and part.rules is None
+        on_grid = every_action and isinstance(part.game.actions, Interval)
+        return check_epsilon(bounds.evaluate(self._epsilon, params), on_grid)
 
     def _list(self) -> Listing:
         part, (inputs,) = self.part, self._sampling_inputs
+        self._validate(self.params)
         exists = (inputs["ceiling"] > 0)[..., None] & ~self._repeats(inputs)
         columns = np.flatnonzero(np.broadcast_to(exists, part.shape()))
         game = steps.settled(part.game, self.params)
@@ -209,15 +251,18 @@ class IncentiveMargin(CompiledMargin):
         else:
             deviations = [list(part.rules or _labels(game.actions, inputs["actions"]))] * len(types)
         names = [
-            (str(part.focal[agent]), types[row], deviations[row][column])
+            (focal_agents.agent_label(game, part.focal[agent]), types[row], deviations[row][column])
             for agent, row, column in np.transpose(np.unravel_index(columns, part.shape())).tolist()
         ]
         reach = float(inputs["bounds"][1] - inputs["bounds"][0])
-        low = min(self.epsilon - reach, 0) if self.weighted else self.epsilon - reach
+        low, high = self.epsilon - reach, self.epsilon + reach
+        if self.weighted:  # a weight may be 0
+            low, high = min(low, 0), max(high, 0)
+        form = "{}, type {} -> {}" if game.roles else "agent {}, type {} -> {}"
         constraints = Constraints(
-            labels=tuple(itertools.starmap("agent {}, type {} -> {}".format, names)),
+            labels=tuple(itertools.starmap(form.format, names)),
             low=np.full(len(names), low),
-            high=np.full(len(names), self.epsilon + reach),
+            high=np.full(len(names), high),
             parts={
                 field: tuple(name[position] for name in names)
                 for position, field in enumerate(("agent", "type", "deviation"))
@@ -232,13 +277,16 @@ class IncentiveMargin(CompiledMargin):
         inputs = {name: inputs[name] for name in inputs.keys() - {"bounds", "ceiling"}}
         if not part.conditioning:
             inputs["types"] = np.asarray(part.game.types.values)  # type: ignore[union-attr]
-        found = repeats_desired(part.game, part.choices, part.roles, inputs, part.cache)
+        found = repeats_desired(part.game, part.choices, part.rule_steps, inputs, part.cache)
         return found if part.conditioning else np.all(found, axis=1)[:, None]
 
     def _remarks(self) -> Iterable[str]:
-        part, (agents, types, deviations) = self.part, self.part.shape()
-        if self.epsilon:
+        part, (_, types, deviations) = self.part, self.part.shape()
+        if self.epsilon > 0:
             yield f"A gain of up to epsilon = {self.epsilon:g} from deviating is tolerated."
+        elif self.epsilon < 0:
+            yield f"The desired action must beat every other by {-self.epsilon:g}."
+        yield from self._who_is_checked()
         if not part.conditioning:
             yield "Gains are averaged over the focal agent's type."
             if not part.rules:
@@ -246,8 +294,6 @@ class IncentiveMargin(CompiledMargin):
                     "Each deviation takes one fixed action whatever the type. One that depends on "
                     "the type could break sooner: pass it in deviations=, or drop ex_ante."
                 )
-        elif agents < part.conditioning.dependencies.agents:
-            yield f"Only agent(s) {', '.join(map(str, part.focal))} are checked."
         some_types = part.types is not None or isinstance(part.game.types, Interval)
         some_actions = part.rules or part.actions is not None
         if part.paired:
@@ -268,6 +314,15 @@ class IncentiveMargin(CompiledMargin):
             )
         if part.conditioning and part.conditioning.way == "replace":
             yield "Types are taken to be independent, as given=pb.independent declares."
+
+    def _who_is_checked(self) -> Iterable[str]:
+        part, role = self.part, self.part.game.role
+        if part.by_symmetry:
+            member = "agent" if role is None else f"member of {role!r}"
+            yield f"One {member} stands for all; renumbering them changed nothing in trial rounds."
+        elif len(part.focal) < part.count:
+            among = "" if role is None else f" of the role {role!r}"
+            yield f"Only agent(s) {', '.join(map(str, part.focal))}{among} are checked."
 
     def narrower_plan(self, wanted: Mask, current: Plan) -> Plan:
         """Keep only the agents, types and actions that some wanted constraint involves."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +16,7 @@ from probmech.game.bounds import Bounds
 from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, keywords, name_of
 from probmech.margins.compiled import CompiledMargin, Listing
+from probmech.margins.rival_params import Sharing, sharing
 from probmech.play import steps
 from probmech.play.action_table import act
 from probmech.play.steps import Agent
@@ -28,8 +29,11 @@ class Baseline:
     """A rival mechanism, as the threshold of a performance margin.
 
     It runs beside the main game, on the same noise wherever sites have the same name and shape,
-    so its sampling error is inside the stated error rate. A parameter that has the same value in
-    both games changes in both; one that differs stays as it is in the rival.
+    so its sampling error is inside the stated error rate.
+
+    When a parameter changes, one of the world's that has the same value in both games changes in
+    both, as does one that only the agents or the objective read. One that differs stays as it is
+    in the rival. For any other that both games have, `shared` must say which is meant.
 
     Parameters
     ----------
@@ -41,6 +45,8 @@ class Baseline:
         Its fixed level, or None for the same level as the main game.
     objective
         By default the margin's. It must keep within the margin's bounds.
+    shared
+        The mechanism's parameters that move in both games. The rest keep the rival's values.
 
     Examples
     --------
@@ -59,11 +65,18 @@ class Baseline:
     _: KW_ONLY
     gamma: float | None = 0.0
     objective: Callable[..., Any] | None = None
+    shared: Iterable[str] | None = None
 
     def __post_init__(self) -> None:
         steps.require_game(self.game, self.agent or rational)
+        if self.shared is not None:
+            names = (self.shared,) if isinstance(self.shared, str) else tuple(self.shared)
+            object.__setattr__(self, "shared", names)
         if self.gamma is not None:
             validation.number("A Baseline's gamma", self.gamma, 0, 1, error=ModelError)
+
+
+Target = float | Callable[..., Any] | Baseline
 
 
 def performance_margin(
@@ -71,7 +84,8 @@ def performance_margin(
     agent: Agent,
     objective: Callable[..., Any],
     *,
-    threshold: float | Callable[..., Any] | Baseline,
+    threshold: Target | None = None,
+    at_most: Target | None = None,
     bounds: Bounds,
 ) -> "PerformanceMargin":
     """Does the mean of an objective stay at or above a threshold, when all agents are noisy?
@@ -84,6 +98,8 @@ def performance_margin(
         `objective(types, outcome)` returns a scalar.
     threshold
         A number, a function of the parameters, or a `Baseline`.
+    at_most
+        The same, in place of `threshold`, for a cost or a budget that the mean must not exceed.
     bounds
         `(low, high)` for the objective, or a function of the parameters that returns them.
 
@@ -104,19 +120,28 @@ def performance_margin(
     steps.require_game(game, agent)
     if not callable(objective):
         raise ModelError(f"objective must be a function (types, outcome), got {objective!r}.")
-    if isinstance(threshold, Game):
+    if (threshold is None) == (at_most is None):
+        raise ModelError(
+            "Give one of threshold=, the least that the objective's mean may be, and at_most=, the "
+            "most. For both, make two margins."
+        )
+    target = at_most if threshold is None else threshold
+    if isinstance(target, Game):
         raise ModelError("To compare with a rival game, pass threshold=pb.Baseline(game).")
-    return PerformanceMargin(Objective(game, agent, objective, bounds), threshold)
+    return PerformanceMargin(
+        Objective(game, agent, objective, bounds, 1 if at_most is None else -1), target
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """One term: the objective of one game, or minus that of a rival."""
+    """One term: the objective of one game, with the sign that it has in the margin."""
 
     game: Game
     agent: Agent
     objective: Callable[..., Any]
     bounds: Bounds
+    sign: int
     rival: Baseline | None = None
     cache: Cache = field(default_factory=Cache)
 
@@ -145,10 +170,10 @@ class Objective:
         steps.show_world(trace, sampled)
         actions = act(trace, game, self.agent, sampled.types, level)
         outcome = steps.outcome_of(trace, game, sampled, actions)
-        value = steps.score(trace, game, "objective", self.objective, sampled, outcome)
+        value = steps.objective(trace, game, self.objective, sampled, outcome)
         whose = "baseline's objective" if self.rival else "objective"
         steps.check_bounds(trace, value, inputs["bounds"], whose, "bounds")
-        return [Term(-value if self.rival else value)]
+        return [Term(value if self.sign > 0 else -value)]
 
 
 class PerformanceMargin(CompiledMargin):
@@ -157,28 +182,33 @@ class PerformanceMargin(CompiledMargin):
     def __init__(self, main: Objective, threshold: Any) -> None:
         self.main, self.threshold = main, threshold
         parts, params = [main], main.game.params.copy()
-        self._rivals_own: dict[str, Any] = {}
+        self._sharing = Sharing({}, {})
         if isinstance(threshold, Baseline):
             agent, objective = threshold.agent or main.agent, threshold.objective or main.objective
-            parts.append(Objective(threshold.game, agent, objective, main.bounds, threshold))
-            theirs = threshold.game.params.copy()
-            self._rivals_own = {
-                name: value
-                for name, value in theirs.items()
-                if name in params and not np.array_equal(value, params[name])
-            }
-            params = theirs | params
+            steps.require_game(threshold.game, agent)
+            parts.append(
+                Objective(threshold.game, agent, objective, main.bounds, -main.sign, threshold)
+            )
+            self._sharing = sharing(main.game, threshold.game, threshold.shared)
+            params = threshold.game.params.copy() | params
         super().__init__(parts, Params(params))
         self._check(also=[threshold])
+
+    def with_params(self, **changes: Any) -> Self:
+        other = super().with_params(**changes)
+        self._sharing.refuse_ambiguous(other.params)
+        return other
 
     def _own_params(self, params: Params, number: int) -> Params:
         """A rival borrows the main game's parameters only for what it shares, such as the agent."""
         values, game = params.copy(), self.parts[number].game  # type: ignore[attr-defined]
         if number == 0:
             return Params({name: values[name] for name in game.params})
-        own = {name for f in (game.world, game.mechanism, game.strategy) for name in keywords(f)}
+        self._sharing.refuse_ambiguous(params)
+        functions = game.world, game.mechanism, *(own.strategy for own in game.role_games)
+        own = {name for function in functions for name in keywords(function)}
         offered = (name for name in values if name in game.params or name not in own)
-        return Params({name: values[name] for name in offered} | self._rivals_own)
+        return Params({name: values[name] for name in offered} | self._sharing.kept)
 
     def _offset(self, params: Params) -> float:
         if isinstance(self.threshold, Baseline):
@@ -186,15 +216,18 @@ class PerformanceMargin(CompiledMargin):
         value = np.asarray(declared.evaluate(self.threshold, params))
         if value.ndim or value.dtype.kind not in "iuf" or not np.isfinite(value):
             raise ModelError(f"threshold must be a finite number or a pb.Baseline, got {value!r}.")
-        return -float(value)
+        return -self.main.sign * float(value)
 
     def _list(self) -> Listing:
-        (low, high), *rival = (own["bounds"] for own in self._sampling_inputs)
-        offset = self._offset(self.params)
-        ends = (low - rival[0][1], high - rival[0][0]) if rival else (low + offset, high + offset)
+        sign, offset = self.main.sign, self._offset(self.params)
+        low, high = offset + sum(
+            np.sort(part.sign * np.array(own["bounds"]))  # type: ignore[attr-defined]
+            for part, own in zip(self.parts, self._sampling_inputs, strict=True)
+        )
         name = name_of(self.main.objective).replace("<lambda>", "objective")
-        label = f"{name} >= {'baseline' if rival else format(0 - offset, 'g')}"
-        return Listing(Constraints((label,), *np.reshape(ends, (2, 1))), np.arange(1))
+        target = "baseline" if len(self.parts) > 1 else format(0 - sign * offset, "g")
+        label = f"{name} {'>=' if sign > 0 else '<='} {target}"
+        return Listing(Constraints((label,), np.array([low]), np.array([high])), np.arange(1))
 
     def _remarks(self) -> Iterable[str]:
         if isinstance(self.threshold, Baseline):

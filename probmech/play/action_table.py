@@ -84,10 +84,20 @@ def choice_table(game: Game, agent: Any, cache: Cache) -> ChoiceTable:
 
 
 def act(trace: TraceState, game: Game, agent: steps.Agent, types: Any, gamma: Array) -> Any:
-    """As `play.act`. Under enumeration, count an agent's actions if its noise has more states."""
-    table = _worth_tabulating(game, agent) if trace.exact else None
-    if table is None:
+    """As `steps.act`. Under enumeration, list an agent's actions if its noise has more states."""
+    if not trace.exact or isinstance(agent, Population):
         return steps.act(trace, game, agent, types, gamma)
+    return game.by_role(
+        lambda own: _act_in_role(trace, own, steps.agent_of(own, agent), own.own(types), gamma)
+    )
+
+
+def _act_in_role(
+    trace: TraceState, game: Game, agent: steps.OneAgent, types: Any, gamma: Array
+) -> Any:
+    table = _worth_tabulating(game, agent)
+    if table is None:
+        return steps.act_in_role(trace, game, agent, types, gamma)
     spaces: Any = game
     everyone, rows = jnp.arange(len(types)), jax.vmap(spaces.types.index)(types)
     probs, checks = jax.vmap(lambda index: table(gamma, {}, game.params.copy(), index))(everyone)
@@ -95,7 +105,7 @@ def act(trace: TraceState, game: Game, agent: steps.Agent, types: Any, gamma: Ar
         broken, value = (x.reshape(*probs.shape[:2], -1) for x in check)
         quoted = jnp.where(broken, value, -jnp.inf).max(-1)[everyone, rows]
         trace.require(~broken.any(-1)[everyone, rows], unnumbered(message), quoted)
-    columns = trace.noise(("agent",), everyone.shape, spaces.actions.size)
+    columns = trace.noise((steps.step_name(game, "agent"),), everyone.shape, spaces.actions.size)
     trace.probability = trace.probability * probs[everyone, rows, columns].prod()
     return jnp.asarray(spaces.actions.values)[columns]
 

@@ -26,7 +26,7 @@ from probmech.protocol import ModelError
 
 @dataclass(frozen=True)
 class Dependencies:
-    """How a world's types depend on its sites."""
+    """How the types of the game's role depend on the world's sites."""
 
     agents: int
     site: str | None  # the site that the world returns, if agents' entries are drawn apart
@@ -34,7 +34,7 @@ class Dependencies:
     parents: frozenset[str]  # the other sites that the types depend on
     shared_parent: bool  # whether one of those has no axis for the agents
     entangled: frozenset[str]  # the parents, and other sites that depend on them
-    has_children: bool  # whether other sites depend on `site`
+    has_children: bool  # whether other sites, or other roles' types, depend on `site`
 
 
 def count_agents(game: Game) -> int:
@@ -51,7 +51,8 @@ def find_dependencies(game: Game) -> Dependencies:
 
     def world(trace: TraceState, params: Any) -> Any:
         samples.append(draw_world(trace, game.at(Params(params))))
-        return samples[-1].types, dict(samples[-1].sites)
+        types = samples[-1].types
+        return game.own(types), dict(samples[-1].sites), game.with_own(types, None)
 
     params = game.params.copy()
     with tracing():
@@ -66,9 +67,10 @@ def find_dependencies(game: Game) -> Dependencies:
             feed, params
         ).jaxpr
     sampled, site = samples[0], samples[0].returned
-    if site and len(sampled.site_distributions[site].event_shape) >= sampled.types.ndim:
+    if site and len(sampled.site_distributions[site].event_shape) >= game.own(sampled.types).ndim:
         site = None  # one joint draw, such as a multivariate normal
-    type_var, *site_vars = jaxpr.outvars
+    type_var, *later = jaxpr.outvars
+    site_vars, other_roles = later[: len(sampled.sites)], later[len(sampled.sites) :]
     value_of = dict(zip(sorted(sampled.sites), site_vars, strict=True))
     # Each site has noise of its own, so following the noise follows the site.
     fed = {
@@ -91,7 +93,7 @@ def find_dependencies(game: Game) -> Dependencies:
             sampled.agents not in jnp.shape(sampled.sites.get(p, 0)) for p in parents
         ),
         entangled=frozenset(n for n, var in value_of.items() if queries.depends(var, from_parents)),
-        has_children=any(queries.depends(var, after) for var in value_of.values()),
+        has_children=any(queries.depends(var, after) for var in [*value_of.values(), *other_roles]),
     )
 
 
@@ -124,26 +126,29 @@ class Conditioning:
         if sampled is None:
             sampled = draw_world(trace, game, index, own_type)
             message = "`given` must return the given type at the given index, but gave {value}."
-            trace.require(same(sampled.types[index], own_type), message, sampled.types[index].max())
+            drawn = game.own(sampled.types)[index]
+            trace.require(same(drawn, own_type), message, drawn.max())
             return sampled, 1.0
+        types = game.own(sampled.types)
         if self.way == "match" or (self.way == "pin" and trace.exact):
-            return sampled, same(sampled.types[index], own_type).astype(float)
+            return sampled, same(types[index], own_type).astype(float)
         weight = self.likelihood(game, sampled, index, own_type) if self.weighted else 1.0
-        types = replace_one(sampled.types, index, _like(own_type, sampled.types, game))
+        types = replace_one(types, index, _like(own_type, types, game))
         site = self.dependencies.site
         if site and self.dependencies.has_children:
             # A type that cannot follow from this draw may give its children illegal parameters.
             redraw = partial(draw_world, trace, game, fixed={site: types})
             return trace.branch(("world",), redraw, weight > 0), weight
         sites = {**sampled.sites, site: types} if site else sampled.sites
-        return sampled._replace(types=types, sites=sites), weight
+        return sampled._replace(types=game.with_own(sampled.types, types), sites=sites), weight
 
     def likelihood(self, game: Game, sampled: WorldSample, index: Any, own_type: Array) -> Array:
         """How likely the type is in this draw. For a continuous type, whether it is possible."""
+        types = game.own(sampled.types)
         if self.dependencies.site is None:
-            return same(sampled.types[index], own_type).astype(float)
+            return same(types[index], own_type).astype(float)
         distribution = sampled.site_distributions[self.dependencies.site]
-        everyone = jnp.broadcast_to(_like(own_type, sampled.types, game), sampled.types.shape)
+        everyone = jnp.broadcast_to(_like(own_type, types, game), types.shape)
         if self.dependencies.discrete:
             return distributions.probability(distribution, everyone)[index].prod()
         nudge = ROUNDING * (1 + abs(everyone))  # a grid's end may round to just outside

@@ -14,10 +14,9 @@ from probmech.engine.tracing.program import Cache, Program, abstract_trace, trac
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, keywords
-from probmech.game.policy import Population
 from probmech.game.spaces import Finite
 from probmech.play.conditioning import Conditioning, same
-from probmech.play.steps import Agent, decide, draw_world
+from probmech.play.steps import Agent, agent_of, decide, draw_world, has_population, step_name
 from probmech.protocol import Floats, Mask, NotEnumerable
 
 MAX_SURVEYED = 2**24  # states times the work for each
@@ -60,11 +59,11 @@ def largest_weights(game: Game, conditioning: Conditioning, inputs: Any, cache: 
 
 
 def repeats_desired(
-    game: Game, choices: Callable[..., Any], roles: Sequence[str], inputs: Any, cache: Cache
+    game: Game, choices: Callable[..., Any], rule_steps: Sequence[str], inputs: Any, cache: Cache
 ) -> Mask:
     """Over (agent, type, deviation), whether a deviation is surely the desired action itself.
 
-    `roles` names the stage of each deviation, or of all. One that samples is never sure.
+    `rule_steps` names the step of each deviation, or of all. One that samples is never sure.
     """
 
     def compare(trace: TraceState, _: Array, inputs: Any) -> Array:
@@ -74,7 +73,8 @@ def repeats_desired(
             dry_run = TraceState(False)
             desired, deviations = choices(dry_run, own, index, own_type, inputs.get("actions"))
             random = {request.path[0] for request in dry_run.requests}
-            certain = np.array([not random & {"strategy", role} for role in roles])
+            mixed = step_name(game, "strategy") in random
+            certain = np.array([not mixed and step_name(game, s) not in random for s in rule_steps])
             return jax.vmap(lambda action: same(desired, action))(deviations) & certain
 
         return _over_cases(one, inputs)
@@ -101,18 +101,24 @@ def desired_actions(game: Game, inputs: Any, cache: Cache) -> np.ndarray:
 
 
 def treats_all_alike(game: Game, agent: Agent) -> bool:
-    """Whether an agent's behaviour surely does not depend on which agent it is."""
-    if isinstance(agent, Population):
+    """Whether, within each role, behaviour surely does not depend on which agent it is."""
+    if has_population(agent):
         return False
+    return not any(reads_index(own, agent_of(own, agent), 0.5) for own in game.role_games)
 
-    def action(trace: TraceState, gamma: Array, inputs: Any) -> Any:
-        own = game.at(Params(inputs[0]))
-        own_type = jax.tree.map(lambda leaf: leaf[0], draw_world(trace, own).types)
-        return decide(trace, own, "agent", agent, own_type, inputs[1], gamma)
 
-    if not {"index", "game"} & keywords(agent).keys():
-        return True
+def reads_index(game: Game, rule: Any, *more: float) -> bool:
+    """Whether the action that `rule(type, *more)` gives in the game's role may depend on who acts."""
+
+    def action(trace: TraceState, _: Array, inputs: Any) -> Any:
+        params, later, index = inputs
+        own = game.at(Params(params))
+        own_type = jax.tree.map(lambda leaf: leaf[0], own.own(draw_world(trace, own).types))
+        return decide(trace, own, "agent", rule, own_type, index, *later)
+
+    if not {"index", "game"} & keywords(rule).keys():
+        return False
     with tracing():
-        jaxpr = abstract_trace(action, (game.params.copy(), 0), exact=False)[1].jaxpr
+        jaxpr = abstract_trace(action, (game.params.copy(), more, 0), exact=False)[1].jaxpr
     by_index = queries.reached(jaxpr, jaxpr.invars[-1:])
-    return not any(queries.depends(var, by_index) for var in jaxpr.outvars)
+    return any(queries.depends(var, by_index) for var in jaxpr.outvars)

@@ -14,17 +14,20 @@ from probmech.play.steps import Agent
 
 
 def playing(game: Game, agent: Agent, strategy: str = "agent") -> Model:
-    """A model of every agent's type, desired action and action.
+    """A model of the type, the desired action and the action of each member of the game's role.
 
-    The strategy's stage is named `strategy`. By default it shares the agent's noise.
+    The strategy's step is named `strategy`. By default it shares the agent's noise.
     """
 
     def model(trace: TraceState, gamma: Array, params: Any) -> Any:
         own = game.at(Params(params))
         types = steps.draw_world(trace, own).types
-        desired = each_agent(
-            trace, (strategy,), lambda t, index: own.call(own.strategy, t, index=index), types
-        )
-        return types, desired, steps.act(trace, own, agent, types, gamma, check=False)
+
+        def desire(own_type: Any, index: Array) -> Any:
+            return own.call(own.strategy, own_type, index=index)
+
+        desired = each_agent(trace, (steps.step_name(own, strategy),), desire, own.own(types))
+        actions = steps.act(trace, own, agent, types, gamma, check=False)
+        return own.own(types), desired, own.own(actions)
 
     return model

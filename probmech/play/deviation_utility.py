@@ -15,7 +15,6 @@ from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Term,
 from probmech.game import bounds
 from probmech.game.game import Game
 from probmech.game.keywords import Params
-from probmech.game.policy import Population
 from probmech.play import steps
 from probmech.play.action_table import act
 from probmech.play.conditioning import Conditioning
@@ -30,7 +29,7 @@ class Gains:
     The world and the others are drawn once; only the focal action changes, on the same noise.
     """
 
-    game: Game
+    game: Game  # as the focal agents' role sees it
     agent: Agent
     focal: Sequence[int]
     conditioning: Conditioning | None  # None averages over the focal agent's type
@@ -46,7 +45,7 @@ class Gains:
         return [*steps.functions_of(self.game, self.agent), *(self.rules or {}).values()]
 
     @property
-    def roles(self) -> list[str]:
+    def rule_steps(self) -> list[str]:
         return [f"deviation {label!r}" for label in self.rules or [""]]
 
     def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
@@ -74,9 +73,14 @@ class Gains:
         sampled = None if way == "given" else steps.draw_world(trace, game)
         # The others' actions serve every type, unless they can see the focal one.
         shared = None
-        if sampled and (way == "match" or not isinstance(self.agent, Population)):
+        if sampled and (way == "match" or not self._type_moves_others):
             shared = self.others(trace, game, sampled, gamma, inputs)
         return self.against(trace, game, sampled, shared, gamma, inputs)
+
+    @property
+    def _type_moves_others(self) -> bool:
+        passed_on = self.conditioning and self.conditioning.dependencies.has_children
+        return steps.has_population(self.agent) or bool(self.game.roles and passed_on)
 
     def against(
         self,
@@ -135,8 +139,8 @@ class Gains:
         if self.rules is None:
             return desired, actions
         mapped = [
-            steps.decide(trace, game, role, rule, own_type, index)
-            for role, rule in zip(self.roles, self.rules.values(), strict=True)
+            steps.decide(trace, game, step, rule, own_type, index)
+            for step, rule in zip(self.rule_steps, self.rules.values(), strict=True)
         ]
         return desired, jax.tree.map(lambda *leaves: jnp.stack(leaves), *mapped)
 
@@ -150,15 +154,12 @@ class Gains:
         actions: Any,
         inputs: Any,
     ) -> list[Term]:
-        own_type = jax.tree.map(lambda leaf: leaf[index], sampled.types)
+        own_type = jax.tree.map(lambda leaf: leaf[index], game.own(sampled.types))
         steps.show_world(trace, sampled)
         desired, deviations = self.choices(trace, game, index, own_type, actions)
 
         def utility(action: Any) -> Term:
-            outcome = steps.outcome_of(
-                trace, game, sampled, steps.replace_one(others, index, action)
-            )
-            value = steps.score(trace, game, "utility", game.utility, sampled, outcome)[index]
+            value = steps.own_utility(trace, game, sampled, others, index, action)
             steps.check_bounds(trace, value, inputs["bounds"], "utility", "utility_bounds")
             return Term(self.felt(value, inputs))
 

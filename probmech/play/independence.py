@@ -1,6 +1,7 @@
 """A check on the user's word that types are independent. It catches plain dependence only."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -21,8 +22,10 @@ def refuse_dependence(game: Game) -> None:
     """Look for a correlation between two agents' types, each cut at its quartiles."""
 
     def first_types(trace: TraceState, _: Array, params: dict[str, Array]) -> Array:
-        types = draw_world(trace, game.at(Params(params))).types[:MAX_AGENTS]
-        return types.reshape(len(types), -1)[:, 0]
+        everyones = draw_world(trace, game.at(Params(params))).types
+        each = [own.own(everyones) for own in game.role_games]
+        few = max(MAX_AGENTS // len(each), 1)
+        return jnp.concatenate([types.reshape(len(types), -1)[:few, 0] * 1.0 for types in each])
 
     params = game.params.copy()
     program = Program(first_types, params, exact=False)
