@@ -135,3 +135,29 @@ class Margin(Protocol):
 
     def fingerprint(self) -> str:
         """A digest that changes when the model or its parameters do, in any process."""
+
+
+class Attack(NamedTuple):
+    """What faulty agents do against one constraint, in the situations where it matters most."""
+
+    sentence: str
+    world: tuple[str, ...]
+    honest: tuple[str, ...]  # what the honest others do
+    play: tuple[str, ...]  # what the faulty do
+    probability: Floats
+    value: Floats  # the constraint's value that results
+
+
+@runtime_checkable
+class Guided(Protocol):
+    """What a margin may add to `Margin`, to spare a solver work or assumptions."""
+
+    @property
+    def monotone(self) -> bool:
+        """Whether it is certain that no mean rises with the level."""
+
+    def trial_draws(self) -> int:
+        """If enumeration is slow, how many draws take a small share of its time; else 0."""
+
+    def attack(self, constraint: int, level: float) -> Attack | None:
+        """What the faulty agents do, if the agents are worst-case ones."""

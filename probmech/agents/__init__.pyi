@@ -1,3 +1,4 @@
+from .adversary import worst_case as worst_case
 from .attitudes import loss_averse as loss_averse
 from .attitudes import risk_averse as risk_averse
 from .beliefs import cognitive_hierarchy as cognitive_hierarchy
@@ -14,6 +15,7 @@ from .mistakes import constant as constant
 from .mistakes import rational as rational
 from .mistakes import trembling as trembling
 from .mistakes import trembling_to as trembling_to
+from .noise import noisy as noisy
 from .perception import misperception as misperception
 from .populations import bidding_ring as bidding_ring
 from .populations import coalition as coalition

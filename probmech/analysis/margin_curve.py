@@ -17,6 +17,7 @@ def margin_curve(
     margin: Margin,
     gamma: Any,
     *,
+    method: str | None = None,
     draws: int = 100_000,
     delta: float = 0.05,
     seed: int = 0,
@@ -26,6 +27,12 @@ def margin_curve(
 
     With probability at least 1 - `delta`, every mean lies inside its band. This holds for any
     number of draws, and rests only on the declared bounds.
+
+    Parameters
+    ----------
+    method : {"sample", "exact", "auto"}
+        "exact" enumerates or counts, and the band is then the rounding error. "auto" does so if
+        that is quick. By default it samples, unless the margin can only be solved exactly.
 
     Returns
     -------
@@ -43,8 +50,40 @@ def margin_curve(
     [0.4, -0.4]
     """
     (margin,) = validation.margins([margin])
-    levels, constraints = validation.levels(gamma), margin.constraints
+    levels = validation.levels(gamma)
     draws, delta = validation.count("draws", draws, least=2), validation.fraction("delta", delta)
+    validation.one_of("method", method, (None, "sample", "exact", "auto"))
+    if method is None:
+        method = "sample" if getattr(margin, "can_be_sampled", True) else "exact"
+    if method == "exact" or (method == "auto" and margin.small):
+        mean, lower, upper = _exact(margin, levels)
+        chosen = {"method": "exact"}
+    else:
+        mean, lower, upper = _sampled(margin, levels, draws, delta, seed, progress)
+        chosen = {"method": "sample", "draws": draws, "delta": delta}  # type: ignore[dict-item]
+    dims = ("gamma", "constraint")
+    curve = xr.Dataset(
+        {"margin_mean": (dims, mean), "margin_lower": (dims, lower), "margin_upper": (dims, upper)},
+        {"gamma": levels, "constraint": np.array(margin.constraints.labels, str)},
+    )
+    return stamp(curve, "curve", seed=seed, options=chosen, notes=margin.notes)
+
+
+def _exact(margin: Margin, levels: Floats) -> tuple[Floats, Floats, Floats]:
+    expectation, only = margin.expectation(), np.zeros(1, np.intp)
+    pieces = np.split(levels, range(expectation.batch, len(levels), expectation.batch))
+    mean, error = np.concatenate([expectation.means(only, own[None]) for own in pieces], 2)[:, 0]
+    # A mean within its error of 0 is 0, and an infinite one marks a constraint that is absent.
+    is_zero = abs(mean) <= error
+    mean = np.where(np.isfinite(mean), np.where(is_zero, 0, mean), np.nan)
+    error = np.where(is_zero, 0, error)
+    return mean, mean - error, mean + error
+
+
+def _sampled(
+    margin: Margin, levels: Floats, draws: int, delta: float, seed: int, progress: bool | None
+) -> tuple[Floats, Floats, Floats]:
+    constraints = margin.constraints
     sampler = margin.sampler(validation.seed_sequence(seed))
     sums = np.zeros((len(Sums._fields), len(levels), len(constraints.labels)))
     together = CALLS_PER_UPDATE * sampler.at_once if sampler.at_once > 1 else DRAWS_PER_UPDATE
@@ -61,13 +100,7 @@ def margin_curve(
     with np.errstate(invalid="ignore"):
         mean = found.total / found.weight
     lower, upper = _band(found, draws, constraints, delta / max(mean.size, 1))
-    dims = ("gamma", "constraint")
-    curve = xr.Dataset(
-        {"margin_mean": (dims, mean), "margin_lower": (dims, lower), "margin_upper": (dims, upper)},
-        {"gamma": levels, "constraint": np.array(constraints.labels, str)},
-    )
-    chosen = {"draws": draws, "delta": delta}
-    return stamp(curve, "curve", seed=seed, options=chosen, notes=margin.notes)
+    return mean, lower, upper
 
 
 def _band(sums: Sums, draws: int, constraints: Constraints, delta: float) -> tuple[Floats, Floats]:

@@ -90,6 +90,7 @@ def worst_deviation(
         first = incentive_margin(
             game, agent, epsilon=epsilon, focal=focal, types=types, deviations=actions
         )
+        assert isinstance(first, IncentiveMargin)
         search = Search(first, rng, checks.seed_sequence(seed, SEARCH_STREAM + 1), effort)
         margin, searched = search.run(request.gamma_max, progress), search.draws
     result = robustness(margin, seed=seed, progress=progress, **options)

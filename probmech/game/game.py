@@ -134,7 +134,8 @@ class Game:
         """A copy with some fields changed. `params=` replaces the whole dict.
 
         A change that may treat agents differently drops `focal`, and one of a function or a role
-        drops `symmetric` too. Pass them again where they still hold.
+        drops `symmetric` too. Pass them again where they still hold. A new world from the
+        catalogue brings its own parameters and types.
         """
         fields = [field.name for field in dataclasses.fields(self)]
         if unknown := sorted(changes.keys() - fields):
@@ -149,7 +150,21 @@ class Game:
             dropped = {"focal": None, "symmetric": False}
         elif "params" in differing:
             dropped = {"focal": None}
+        if "world" in differing:
+            dropped |= self._following(changes["world"])
         return dataclasses.replace(self, **dropped | changes)
+
+    def _following(self, world: Function) -> dict[str, Any]:
+        """The fields that came from the old world, such as a `HiddenState`, from the new one."""
+        found: dict[str, Any] = {}
+        old, new = (getattr(own, "params", None) for own in (self.world, world))
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            kept = {name: value for name, value in self.params.copy().items() if name not in old}
+            found["params"] = {**new, **kept}
+        for name in ("types", "actions") if hasattr(world, "types") else ():
+            if getattr(self, name) is getattr(self.world, "types", False):
+                found[name] = world.types  # type: ignore[attr-defined]
+        return found
 
     def of_role(self, name: str | None) -> Self:
         """The game as one role sees it, with its `types`, `actions` and `strategy`.

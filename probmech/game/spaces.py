@@ -99,6 +99,10 @@ class Finite:
             return jnp.clip(jnp.round(value * jnp.ones(())), 0, self.size - 1).astype(int)
         return jnp.argmin(self._distances(value))
 
+    def positions(self, values: np.ndarray) -> list[int]:
+        """As `index`, for several concrete values."""
+        return [int(self._distances(value, np).argmin()) for value in values]
+
     def contains(self, value: Any) -> jax.Array:
         if self._counts_from_zero and jnp.result_type(value).kind == "i":
             return jnp.logical_and(value >= 0, value < self.size)

@@ -1,65 +1,41 @@
 """Margins that are declared in NumPyro: sums of traced parts, plus a constant."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax import Array
 
-from probmech.engine.execution.enumeration import (
-    LEVELS_PER_CALL,
-    QUICK_COST,
-    Enumeration,
-    Enumerator,
-    Summand,
-    stack,
-)
+from probmech.agents.adversary import worst_case
+from probmech.engine.execution.enumeration import stack
 from probmech.engine.execution.kernel import Kernel
 from probmech.engine.execution.sampler import BatchSampler, Plan
-from probmech.engine.tracing.handler import TOO_WIDE
+from probmech.engine.execution.state_sums import LEVELS_PER_CALL, EnumeratedMeans, Enumerator
 from probmech.engine.tracing.program import Cache, Program, Tables
-from probmech.engine.tracing.trace_state import Term, TraceState
-from probmech.game.game import Game
+from probmech.engine.tracing.trace_state import Kind, Term, TraceState
+from probmech.game.game import rational
 from probmech.game.keywords import Params, changed
-from probmech.game.spaces import Listed
-from probmech.margins import level_notes
+from probmech.game.spaces import Finite, Listed
+from probmech.margins import attack, level_notes
 from probmech.margins.base import BaseMargin, foregone
+from probmech.margins.counted import CountedMeans, Counter
+from probmech.margins.exact_means import INSTANT_COST, ExactMeans, Method, Summand, choose_method
 from probmech.margins.fingerprint import of_program
+from probmech.margins.parts import Part, Played, declared_agent, run_parts
 from probmech.margins.vetting import vet
-from probmech.play.steps import agent_name
+from probmech.play import symmetry
+from probmech.play.constraint_filter import treats_all_alike
+from probmech.play.steps import OneAgent, agent_name, models_in
 from probmech.policies.solve import Policies
-from probmech.protocol import Constraints, Mask, ModelError, NotEnumerable
+from probmech.protocol import Attack, Constraints, Floats, Mask, ModelError, NotEnumerable
+from probmech.tables.payoff_table import Group
 
-
-class Part(Protocol):
-    """One summand of a margin."""
-
-    @property
-    def functions(self) -> Iterable[Any]:
-        """Everything of the user's that may ask for a parameter."""
-
-    def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
-        """The arrays that a run needs, with "params" and "bounds" among them."""
-
-    def __call__(
-        self, trace: TraceState, gamma: Array, params: Params, inputs: Any
-    ) -> list[Term]: ...
-
-    def policies(self, params: Params, number: int) -> Policies | None: ...
-
-
-@runtime_checkable
-class Played(Protocol):
-    """A part in which agents play a game."""
-
-    @property
-    def game(self) -> Game: ...
-
-    @property
-    def agent(self) -> Any: ...
+TRIAL_WORK = 3  # a number is computed about 12 times sooner in a draw; so a quarter of the time
+SMALLER = "Declare symmetric=True if that is so, or use fewer agents or actions"
 
 
 class Listing(NamedTuple):
@@ -67,19 +43,9 @@ class Listing(NamedTuple):
     columns: np.ndarray  # which of the computed values are constraints
 
 
-def _run_parts(
-    parts: Mapping[int, Part], trace: TraceState, gamma: Array, inputs: Any
-) -> list[Term]:
-    terms = []
-    for (trace.part, part), own in zip(parts.items(), inputs, strict=True):
-        params = Params(own["params"])
-        terms += part(trace, gamma, params, own)
-        trace.read |= params.read
-    return terms
-
-
 class CompiledMargin(BaseMargin):
     weighted = False
+    _planned_for: tuple[Params, ...] = ()
 
     def __init__(self, parts: Sequence[Part], params: Params) -> None:
         self.parts, self.params, self._cache = tuple(parts), params, Cache()
@@ -103,9 +69,11 @@ class CompiledMargin(BaseMargin):
     def _check(self, also: Iterable[Any] = ()) -> None:
         """Find the mistakes that show without drawing. `also` may read parameters too."""
         functions = [*(f for part in self.parts for f in part.functions), *also]
-        model = partial(_run_parts, dict(enumerate(self.parts)))
+        model = partial(run_parts, dict(enumerate(self.parts)))
         self._vetted = vet(model, self._sampling_inputs, filter(callable, functions), self.params)
         self._vetted.try_out(self.plan, self.constraints)
+        if self._refusal:
+            self.expectation()
 
     def _inputs(self, params: Params, exact: bool) -> list[Any]:
         inputs = [
@@ -142,7 +110,30 @@ class CompiledMargin(BaseMargin):
     def notes(self) -> tuple[str, ...]:
         mistakes = *foregone(self.constraints), *self._irrationality, *self._vetted.notes
         solved = [note for policies in self._policies if policies for note in policies.notes]
-        return (*mistakes, *self._remarks(), *dict.fromkeys(solved))
+        return (*mistakes, *self._remarks(), *self._on_worst_cases(), *dict.fromkeys(solved))
+
+    def _on_symmetry(self, slow: bool = False) -> Iterable[str]:
+        """A hint, if a symmetry that was not declared would spare much work."""
+        part = self._played[0]
+        game, params = part.game, self._own_params(self.params, 0)
+        if game.symmetric or game.utility is None or not treats_all_alike(game, part.agent):
+            return
+        spaces = [space for own in game.role_games for space in (own.types, own.actions)]
+        countable = all(isinstance(space, Finite) for space in spaces)
+        slow = slow or (countable and (not self.small or self.trial_draws() > 0))
+        if slow and symmetry.looks_symmetric(game, params, part.cache):
+            gain = "let finite games be counted exactly, and " * countable
+            yield (
+                f"The agents look interchangeable. symmetric=True in the game would {gain}spare "
+                "checking each of them."
+            )
+
+    def _on_worst_cases(self) -> Iterable[str]:
+        if self.concave:
+            yield (
+                "Each agent is faulty with probability γ. The faulty see the world and the honest "
+                "agents' actions, and do what is worst for each constraint in turn."
+            )
 
     @cached_property
     def _irrationality(self) -> tuple[str, ...]:
@@ -158,19 +149,26 @@ class CompiledMargin(BaseMargin):
             )
         )
 
+    @property
+    def agents(self) -> list[OneAgent]:
+        """The models that the main game's participants follow."""
+        return [model for part in self._played[:1] for model in models_in(declared_agent(part))]
+
     def _settings(self) -> dict[str, str]:
         part = self.parts[0]
-        return {"agent": agent_name(part.agent)} if isinstance(part, Played) else {}
+        return {"agent": agent_name(declared_agent(part))} if isinstance(part, Played) else {}
 
     def fingerprint(self) -> str:
         plan = self.plan()
         functions = [f for part in self.parts for f in part.functions]
-        facts = self.constraints, self.offset, plan.inputs
+        attacked = [part.faulty.roles for part in self._played if part.faulty]
+        facts = self.constraints, self.offset, plan.inputs, attacked
         return of_program(plan.kernel.program, functions, facts)
 
     # Sampling
 
     def sampler(self, seed: np.random.SeedSequence) -> BatchSampler:
+        self._require_sampling()
         return BatchSampler(self, seed)
 
     @cached_property
@@ -189,10 +187,11 @@ class CompiledMargin(BaseMargin):
         return current
 
     def model(self, trace: TraceState, gamma: Array, inputs: Any) -> list[Term]:
-        return _run_parts(dict(enumerate(self.parts)), trace, gamma, inputs)
+        return run_parts(dict(enumerate(self.parts)), trace, gamma, inputs)
 
     def cases(self) -> Sequence[np.ndarray]:
         """The (agent, type, deviation) of each constraint, or one case that serves them all."""
+        self._require_sampling()
         return [np.zeros(3, int)]
 
     def _kernel(self, inputs: Any) -> Kernel:
@@ -202,61 +201,151 @@ class CompiledMargin(BaseMargin):
 
         return self._cache.get("kernel", inputs, build)
 
-    # Enumeration
+    # Exact means
 
-    def _enumerators(self, inputs: Sequence[Any]) -> list[Enumerator]:
-        def build() -> list[Enumerator] | str:
-            try:
-                programs = [
-                    Program(partial(_run_parts, {n: part}), [own], exact=True)
-                    for n, (part, own) in enumerate(zip(self.parts, inputs, strict=True))
-                ]
-                self._vetted.refuse_changes()
-                return [Enumerator(program) for program in programs]
-            except NotEnumerable as reason:
-                return str(reason)
+    def _methods(self, params: Params, patient: bool) -> list[Method]:
+        vet = self._vetted.refuse_changes
+        pairs = enumerate(zip(self.parts, self._inputs(params, exact=True), strict=True))
+        return [choose_method(n, part, own, self._cache, vet, patient) for n, (part, own) in pairs]
 
-        found = self._cache.get("enumerators", inputs, build)
-        if isinstance(found, str):
-            raise NotEnumerable(f"{found} It cannot be enumerated; use method='betting' or 'auto'.")
-        return found
+    def programs(self) -> list[Program]:
+        """The traced programs behind the exact means."""
+        return [
+            program
+            for method in self._methods(self.params, patient=True)
+            for program in (method.programs if isinstance(method, Counter) else [method.program])
+        ]
 
-    @property
+    @cached_property
     def small(self) -> bool:
+        if self._refusal:
+            return True  # there is no other way
         try:
-            enumerators = self._enumerators(self._inputs(self.params, exact=True))
+            self._methods(self.params, patient=False)
         except NotEnumerable:
             return False
-        quick = sum(enumerator.cost for enumerator in enumerators) <= QUICK_COST
-        guessed = any(TOO_WIDE in rule for own in enumerators for rule in own.program.shapes.checks)
-        return quick and (not guessed or self._lists_every_value())
+        rules = (rule for program in self.programs() for rule in program.shapes.checks)
+        return all(rule.kind is not Kind.TOO_WIDE for rule in rules) or self._lists_every_value()
 
     def _lists_every_value(self) -> bool:
         try:
             self.expectation().means(np.zeros(1, int), np.linspace(0, 1, LEVELS_PER_CALL)[None])
         except ModelError:
-            return False  # sampling finds any fault that is the model's own
+            return False  # sampling finds any mistake that is the model's own
         return True
 
-    def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> Enumeration:
-        every = [changed(self.params, own) for own in settings] if settings else [self.params]
-        for params in every if settings else ():
-            self._validate(params)
-        inputs = stack([self._inputs(params, exact=True) for params in every])
-        policies = [self._policies_at(p) for p in every] if settings else [self._policies]
+    def trial_draws(self) -> int:
+        methods = [] if self._refusal else self._methods(self.params, patient=True)
+        cost = sum(method.cost for method in methods if isinstance(method, Enumerator))
+        return 0 if cost <= INSTANT_COST else int(TRIAL_WORK * cost / self.plan().kernel.work)
+
+    def _absent(self, every: Sequence[Params]) -> Mask | None:
+        """Over (setting, value), those that would pass for failed constraints, but are none."""
+        return None
+
+    def _summands(self, every: Sequence[Params], policies: Sequence[Any]) -> list[Summand]:
+        try:
+            methods = self._methods(every[0], patient=True)
+        except NotEnumerable as reason:
+            advice = "use method='betting' or 'auto'"
+            if self._refusal:
+                advice = f"nor can the worst case be sampled. {self._refusal} {SMALLER}"
+            raise NotEnumerable(f"{reason} It cannot be enumerated; {advice}.") from None
 
         def tables(number: int, setting: int, level: float) -> Tables:
             own = policies[setting][number]
             return own.tables(level) if own else {}
 
-        enumerators = self._enumerators(jax.tree.map(lambda leaf: leaf[0], inputs))
-        summands = [
-            Summand(enumerator, [own], partial(tables, number))
-            for number, (enumerator, own) in enumerate(zip(enumerators, inputs, strict=True))
-        ]
-        offsets = np.array([[self._offset(params)] for params in every], float)
-        spans: Any = sum(
-            abs(np.array(own["bounds"])).max(0).reshape(len(every), -1) for own in inputs
+        by_part = zip(*(self._inputs(params, exact=True) for params in every), strict=True)
+        offsets = np.array([self._offset(params) for params in every], float)
+        planned = self._planned_for and self._inputs(self._planned_for[0], exact=True)
+        summands: list[Summand] = []
+        for number, (method, inputs) in enumerate(zip(methods, by_part, strict=True)):
+            solved, shift = partial(tables, number), offsets * (number == 0)
+            if isinstance(method, Counter):
+                plan = planned[number] if planned else None
+                summands.append(CountedMeans(method, inputs, solved, shift, plan))
+                continue
+            if planned and getattr(self.parts[number], "faulty", None):
+                raise NotEnumerable("An attack can be fixed only on a table of payoffs.")
+            stacked = stack(inputs)
+            spans = abs(np.array(stacked["bounds"])).max(0).reshape(len(every), -1)
+            summands.append(EnumeratedMeans(method, [stacked], solved, shift, spans))
+        return summands
+
+    def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> ExactMeans:
+        if not settings:
+            summands = self._summands([self.params], [self._policies])
+            return ExactMeans(summands, self._listing.columns, None)
+        every = [changed(self.params, own) for own in settings]
+        for params in every:
+            self._validate(params)
+        summands = self._summands(every, [self._policies_at(params) for params in every])
+        return ExactMeans(summands, slice(None), self._absent(every))
+
+    # Worst-case agents
+
+    @property
+    def _played(self) -> list[Played]:
+        return [part for part in self.parts if isinstance(part, Played)]
+
+    @property
+    def _refusal(self) -> str:
+        """Why the margin cannot be sampled, if it cannot."""
+        return " ".join(part.faulty.refusal for part in self._played if part.faulty).strip()
+
+    @property
+    def can_be_sampled(self) -> bool:
+        return not self._refusal
+
+    def _require_sampling(self) -> None:
+        if self._refusal:
+            raise ModelError(
+                f"This worst case cannot be sampled. {self._refusal} Its means are known exactly: "
+                "use method='exact' or 'auto', in pb.robustness or pb.margin_curve."
+            )
+
+    @property
+    def concave(self) -> bool:
+        """Whether the means are minima over attacks, and so concave where payoffs are affine."""
+        return any(part.faulty for part in self._played)
+
+    @property
+    def monotone(self) -> bool:
+        """A faulty agent may behave, so more of them never help, unless others change too."""
+        models = (
+            model
+            for part in self._played
+            if part.level is None
+            for model in models_in(declared_agent(part))
         )
-        columns = slice(None) if settings else self._listing.columns
-        return Enumeration(summands, offsets, spans, columns)
+        return self.concave and all(model is worst_case or model is rational for model in models)
+
+    def tangent(self, level: float) -> Self:
+        """This margin, with the attack fixed at the one that is worst at today's parameters.
+
+        That attack is the worst in every situation, and so at every `level`.
+        """
+        other = copy.copy(self)
+        other._planned_for = (self.params,)
+        return other
+
+    def attack(self, constraint: int, level: float) -> Attack | None:
+        from probmech.margins.site_recorder import SiteRecorder  # which imports this module
+
+        part = self.parts[0]
+        if not (isinstance(part, Played) and part.faulty and level > 0):
+            return None
+        method = self._methods(self.params, patient=True)[0] if self.small else None
+        if not isinstance(method, Counter):
+            if self._refusal:
+                return None
+            recorder = SiteRecorder(self, np.random.SeedSequence(0))
+            return attack.from_draws(recorder, part, self.cases()[constraint], self.offset, level)
+        means: Any = self._summands([self.params], [self._policies])[0]
+        inputs, value = self._inputs(self.params, exact=True)[0], self._listing.columns[constraint]
+
+        def moving(group: Group) -> Floats:
+            return means.policy(0, group, np.array([level]))[0]
+
+        return attack.from_table(method, inputs, self.offset, value, level, moving)

@@ -13,22 +13,26 @@ from probmech.core import validation
 from probmech.engine.execution.sampler import Plan
 from probmech.engine.tracing.program import Cache
 from probmech.game import bounds
-from probmech.game.game import Game
+from probmech.game.game import Game, rational
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval, describe
 from probmech.guards import numpy_idioms
 from probmech.margins import focal as focal_agents
 from probmech.margins.compiled import CompiledMargin, Listing
 from probmech.margins.joint import JointMargin
+from probmech.margins.parts import with_faulty_agents
 from probmech.play import steps, symmetry
+from probmech.play.action_table import choice_table
 from probmech.play.conditioning import choose, count_agents
 from probmech.play.constraint_filter import repeats_desired, treats_all_alike
 from probmech.play.deviation_utility import Gains
 from probmech.play.steps import Agent
 from probmech.policies.solve import Policies
-from probmech.protocol import Constraints, Mask, ModelError
+from probmech.protocol import Constraints, Floats, Mask, ModelError, NotEnumerable
+from probmech.tables.gains import Contrast
 
 MAX_CONSTRAINTS = 10**6
+MANY_AGENTS = 8  # to check one by one
 
 
 def incentive_margin(
@@ -118,7 +122,7 @@ def _incentives(
     rules = _rules(deviations) if isinstance(deviations, Mapping) else None
     cache = Cache()
     chosen = focal_agents.choose_agents(game, agent, focal, count, (rules or {}).values(), cache)
-    return Incentives(
+    part = Incentives(
         game=game,
         agent=agent,
         focal=chosen.agents,
@@ -130,6 +134,7 @@ def _incentives(
         rules=rules,
         cache=cache,
     )
+    return with_faulty_agents(part, game.params)
 
 
 def check_epsilon(epsilon: Any, on_grid: bool) -> float:
@@ -167,6 +172,32 @@ def _rules(deviations: Mapping[Any, Any]) -> dict[str, Callable[..., Any]]:
 class Incentives(Gains):
     count: int  # the members of the focal agents' role
     by_symmetry: bool  # whether the one focal agent stands for them all
+
+    objective = level = None
+
+    def contrasts(self, inputs: Any, seat: int, offset: float) -> list[Contrast]:
+        if self.paired:
+            raise NotEnumerable("Each type has deviations of its own.")
+        params = Params(inputs["params"])
+        game: Any = self.game
+
+        def policy(agent: Callable[..., Any]) -> Floats:
+            return choice_table(game, agent, self.cache).at(0.0, {}, params, seat)
+
+        desired = policy(rational)
+        if self.rules:
+            deviations = [policy(self._as_agent(label)) for label in self.rules]
+        else:
+            deviations = list(np.eye(game.actions.size)[game.actions.positions(inputs["actions"])])
+        types = game.types.positions(inputs["types"]) if self.conditioning else [None]
+        differences = [desired - deviation for deviation in deviations]
+        return [Contrast(own, own_type, offset) for own_type in types for own in differences]
+
+    def _as_agent(self, label: str) -> Callable[..., Any]:
+        def agent(own_type: Any, gamma: Any, *, game: Game, index: Any) -> Any:
+            return game.call((self.rules or {})[label], own_type, index=index)
+
+        return self.cache.get(("deviation", label), (), lambda: agent)
 
     def policies(self, params: Params, number: int) -> Policies:
         return Policies(self.game, self.agent, params, self.cache, number)
@@ -228,6 +259,7 @@ class IncentiveMargin(CompiledMargin):
         return other
 
     def cases(self) -> Sequence[np.ndarray]:
+        self._require_sampling()
         return list(np.transpose(np.unravel_index(self._listing.columns, self.part.shape())))
 
     def _settings(self) -> dict[str, str]:
@@ -270,6 +302,12 @@ class IncentiveMargin(CompiledMargin):
         )
         return Listing(constraints, columns)
 
+    def _absent(self, every: Sequence[Params]) -> Mask | None:
+        if min(map(self._offset, every)) >= 0:
+            return None  # the desired action then passes as a deviation
+        repeats = [self._repeats(self._inputs(params, exact=True)[0]) for params in every]
+        return np.array([np.broadcast_to(own, self.part.shape()).ravel() for own in repeats])
+
     def _repeats(self, inputs: Any) -> Mask:
         part = self.part
         if part.paired or not (part.conditioning or isinstance(part.game.types, Finite)):
@@ -287,6 +325,7 @@ class IncentiveMargin(CompiledMargin):
         elif self.epsilon < 0:
             yield f"The desired action must beat every other by {-self.epsilon:g}."
         yield from self._who_is_checked()
+        yield from self._on_symmetry(slow=len(part.focal) >= MANY_AGENTS)
         if not part.conditioning:
             yield "Gains are averaged over the focal agent's type."
             if not part.rules:

@@ -7,9 +7,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from probmech.engine.execution.sampler import child
+from probmech.engine.tracing.program import Program
 from probmech.margins.base import BaseMargin
 from probmech.margins.fingerprint import fingerprint
-from probmech.protocol import Batch, Constraints, Draws, Expectation, Floats, Mask, Sampler, Sums
+from probmech.play.steps import OneAgent
+from probmech.protocol import (
+    Attack,
+    Batch,
+    Constraints,
+    Draws,
+    Expectation,
+    Floats,
+    Mask,
+    Sampler,
+    Sums,
+)
 
 if TYPE_CHECKING:
     from probmech.margins.incentive import IncentiveMargin
@@ -49,6 +61,39 @@ class JointMargin(BaseMargin):
     @property
     def small(self) -> bool:
         return all(member.small for member in self.members)
+
+    @property
+    def agents(self) -> list[OneAgent]:
+        return self.members[0].agents
+
+    @property
+    def concave(self) -> bool:
+        return self.members[0].concave
+
+    @property
+    def monotone(self) -> bool:
+        return self.members[0].monotone
+
+    @property
+    def can_be_sampled(self) -> bool:
+        return all(member.can_be_sampled for member in self.members)
+
+    def programs(self) -> list[Program]:
+        return [program for member in self.members for program in member.programs()]
+
+    def tangent(self, level: float) -> Self:
+        return type(self)([member.tangent(level) for member in self.members])
+
+    def trial_draws(self) -> int:
+        draws = max(member.trial_draws() for member in self.members)
+        return draws if self.can_be_sampled else 0
+
+    def attack(self, constraint: int, level: float) -> Attack | None:
+        for member in self.members:
+            if constraint < len(member.constraints.labels):
+                break
+            constraint -= len(member.constraints.labels)
+        return member.attack(constraint, level)
 
     def _settings(self) -> dict[str, str]:
         return self.members[0]._settings()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -16,12 +17,16 @@ from probmech.game.bounds import Bounds
 from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, keywords, name_of
 from probmech.margins.compiled import CompiledMargin, Listing
+from probmech.margins.parts import with_faulty_agents
 from probmech.margins.rival_params import Sharing, sharing
 from probmech.play import steps
 from probmech.play.action_table import act
+from probmech.play.faulty_agents import Faulty, faulty_in, show_attack, worst_value
+from probmech.play.own_noise import mean_over_noise
 from probmech.play.steps import Agent
 from probmech.policies.solve import Policies
 from probmech.protocol import Constraints, ModelError
+from probmech.tables.gains import Contrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +148,9 @@ class Objective:
     bounds: Bounds
     sign: int
     rival: Baseline | None = None
+    faulty: Faulty | None = None  # with worst-case agents, `agent` is how the honest act
     cache: Cache = field(default_factory=Cache)
+    focal = (0,)  # one set of values, as if for one agent
 
     @property
     def functions(self) -> list[Any]:
@@ -169,11 +176,25 @@ class Objective:
         sampled = steps.draw_world(trace, game)
         steps.show_world(trace, sampled)
         actions = act(trace, game, self.agent, sampled.types, level)
-        outcome = steps.outcome_of(trace, game, sampled, actions)
-        value = steps.objective(trace, game, self.objective, sampled, outcome)
-        whose = "baseline's objective" if self.rival else "objective"
-        steps.check_bounds(trace, value, inputs["bounds"], whose, "bounds")
-        return [Term(value if self.sign > 0 else -value)]
+
+        def value(actions: Any, trace: TraceState) -> Array:
+            outcome = steps.outcome_of(trace, game, sampled, actions)
+            found = steps.objective(trace, game, self.objective, sampled, outcome)
+            whose = "baseline's objective" if self.rival else "objective"
+            steps.check_bounds(trace, found, inputs["bounds"], whose, "bounds")
+            return found if self.sign > 0 else -found
+
+        def mean_value(trace: TraceState, actions: Any) -> Array:
+            return mean_over_noise(trace, partial(value, actions))
+
+        if not self.faulty or self.faulty.refusal:
+            return [Term(value(actions, trace))]
+        least, attack = worst_value(trace, game, self.faulty, actions, level, mean_value)
+        show_attack(trace, game, self.faulty, attack)
+        return [Term(least)]
+
+    def contrasts(self, inputs: Any, seat: int, offset: float) -> list[Contrast]:
+        return [Contrast(np.array([[self.sign]]), None, offset)]
 
 
 class PerformanceMargin(CompiledMargin):
@@ -186,12 +207,18 @@ class PerformanceMargin(CompiledMargin):
         if isinstance(threshold, Baseline):
             agent, objective = threshold.agent or main.agent, threshold.objective or main.objective
             steps.require_game(threshold.game, agent)
+            if threshold.gamma == 0 and (faulty := faulty_in(threshold.game, agent)):
+                agent = faulty.stand_in
             parts.append(
                 Objective(threshold.game, agent, objective, main.bounds, -main.sign, threshold)
             )
             self._sharing = sharing(main.game, threshold.game, threshold.shared)
             params = threshold.game.params.copy() | params
         super().__init__(parts, Params(params))
+        self.parts = tuple(
+            with_faulty_agents(part, self._own_params(self.params, number))
+            for number, part in enumerate(parts)
+        )
         self._check(also=[threshold])
 
     def with_params(self, **changes: Any) -> Self:
@@ -220,16 +247,15 @@ class PerformanceMargin(CompiledMargin):
 
     def _list(self) -> Listing:
         sign, offset = self.main.sign, self._offset(self.params)
-        low, high = offset + sum(
-            np.sort(part.sign * np.array(own["bounds"]))  # type: ignore[attr-defined]
-            for part, own in zip(self.parts, self._sampling_inputs, strict=True)
-        )
+        signed = zip((sign, -sign), self._sampling_inputs, strict=False)
+        low, high = offset + np.sum([np.sort(s * np.array(own["bounds"])) for s, own in signed], 0)
         name = name_of(self.main.objective).replace("<lambda>", "objective")
         target = "baseline" if len(self.parts) > 1 else format(0 - sign * offset, "g")
         label = f"{name} {'>=' if sign > 0 else '<='} {target}"
         return Listing(Constraints((label,), np.array([low]), np.array([high])), np.arange(1))
 
     def _remarks(self) -> Iterable[str]:
+        yield from self._on_symmetry()
         if isinstance(self.threshold, Baseline):
             fixed = self.threshold.gamma
             level = "the same level" if fixed is None else f"gamma = {fixed:g}"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from probmech.core.validation import count
-from probmech.mechanisms.ties import highest, lottery
+from probmech.mechanisms.ties import among, highest, lottery
 from probmech.protocol import ModelError
 
 
@@ -57,7 +57,7 @@ def _one_bid_each(bids: ArrayLike) -> jax.Array:
 
 
 def _winner(bids: jax.Array, reserve: ArrayLike) -> jax.Array:
-    return highest(bids, lottery(len(bids))) & (bids >= reserve)
+    return (jnp.arange(len(bids)) == among(bids == bids.max())) & (bids >= reserve)
 
 
 def _leaders(bids: jax.Array, tickets: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:

@@ -36,3 +36,8 @@ def luck(name: str, n: int) -> jax.Array:
 def highest(scores: jax.Array, tickets: jax.Array) -> jax.Array:
     """A mask of the one highest score, with ties broken by ticket."""
     return tickets == jnp.where(scores == scores.max(), tickets, -1).max()
+
+
+def among(tied: jax.Array, name: str = "lottery") -> jax.Array:
+    """The position of one of the `tied`, drawn evenly. It has n outcomes, and a lottery n!."""
+    return numpyro.sample(name, dist.Categorical(tied / tied.sum(dtype=float)))

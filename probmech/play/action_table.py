@@ -1,6 +1,7 @@
 """The exact probability of each action for each type, by enumerating one agent's own noise."""
 
 import math
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from probmech.engine.execution.enumeration import at_every_state
-from probmech.engine.tracing.compile_cache import LIGHT
+from probmech.engine.random.mass import Mass
+from probmech.engine.tracing.compile_cache import LIGHT, Compiled
 from probmech.engine.tracing.program import Cache, Program, Tables, first_failure
-from probmech.engine.tracing.trace_state import TraceState, unnumbered
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import Population
@@ -52,6 +54,7 @@ class ChoiceTable:
                 "such as a Bernoulli or a Categorical."
             ) from None
         self._compiled: Any = None
+        self._batched: dict[int, Compiled] = {}
 
     def __call__(self, gamma: Array, tables: Tables, params: Any, index: Any) -> tuple[Array, Any]:
         """The table, and the faults met on the way."""
@@ -77,10 +80,27 @@ class ChoiceTable:
             raise error
         return table
 
+    def at_levels(self, levels: Floats, tables: Tables, params: Params, index: int = 0) -> Floats:
+        """As `at`, for each of `levels`, with `tables` stacked to match."""
+        arguments = levels, tables, params.copy(), np.int32(index)
+        if len(levels) not in self._batched:
+            over_levels = jax.vmap(self.__call__, (0, 0, None, None))
+            self._batched[len(levels)] = self.program.compile(
+                "choices by level", over_levels, *arguments, options=LIGHT
+            )
+        found, checks = self._batched[len(levels)](*arguments)
+        for check in checks.values():
+            if check.broken.any():
+                at = np.argwhere(check.broken)[0, 0]
+                self.at(levels[at], jax.tree.map(itemgetter(at), tables), params, index)
+        return found
+
 
 def choice_table(game: Game, agent: Any, cache: Cache) -> ChoiceTable:
     params = game.params.copy()
-    return cache.get(("choices", agent), params, lambda: ChoiceTable(game, agent, params, True))
+    return cache.get(
+        ("choices", game.role, agent), params, lambda: ChoiceTable(game, agent, params, True)
+    )
 
 
 def act(trace: TraceState, game: Game, agent: steps.Agent, types: Any, gamma: Array) -> Any:
@@ -101,12 +121,12 @@ def _act_in_role(
     spaces: Any = game
     everyone, rows = jnp.arange(len(types)), jax.vmap(spaces.types.index)(types)
     probs, checks = jax.vmap(lambda index: table(gamma, {}, game.params.copy(), index))(everyone)
-    for message, check in sorted(checks.items()):
+    for rule, check in sorted(checks.items()):
         broken, value = (x.reshape(*probs.shape[:2], -1) for x in check)
         quoted = jnp.where(broken, value, -jnp.inf).max(-1)[everyone, rows]
-        trace.require(~broken.any(-1)[everyone, rows], unnumbered(message), quoted)
+        trace.require(~broken.any(-1)[everyone, rows], rule.message, quoted, rule.kind)
     columns = trace.noise((steps.step_name(game, "agent"),), everyone.shape, spaces.actions.size)
-    trace.probability = trace.probability * probs[everyone, rows, columns].prod()
+    trace.multiply(Mass.of(probs[everyone, rows, columns]))
     return jnp.asarray(spaces.actions.values)[columns]
 
 

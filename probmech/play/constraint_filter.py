@@ -108,7 +108,7 @@ def treats_all_alike(game: Game, agent: Agent) -> bool:
 
 
 def reads_index(game: Game, rule: Any, *more: float) -> bool:
-    """Whether the action that `rule(type, *more)` gives in the game's role may depend on who acts."""
+    """Whether the action that `rule(type, *more)` gives may depend on which member acts."""
 
     def action(trace: TraceState, _: Array, inputs: Any) -> Any:
         params, later, index = inputs

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probmech.engine.random.mass import Mass
 from probmech.engine.tracing.program import Cache
 from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Term, TraceState
 from probmech.game import bounds
@@ -19,6 +20,8 @@ from probmech.play import steps
 from probmech.play.action_table import act
 from probmech.play.conditioning import Conditioning
 from probmech.play.constraint_filter import largest_weights
+from probmech.play.faulty_agents import Faulty, show_attack, worst_value
+from probmech.play.own_noise import mean_over_noise, over_cases
 from probmech.play.steps import Agent, WorldSample
 
 
@@ -38,6 +41,7 @@ class Gains:
     actions: np.ndarray | None = None
     rules: Mapping[str, Callable[..., Any]] | None = None
     paired: bool = False  # whether `actions` has a row of deviations for each type
+    faulty: Faulty | None = None  # with worst-case agents, `agent` is how the honest act
     cache: Cache = field(default_factory=Cache)
 
     @property
@@ -96,6 +100,8 @@ class Gains:
         def for_type(index: Any, own_type: Array, ceiling: Array, actions: Any) -> list[Term]:
             seen = self._condition(trace, game, sampled, index, own_type, ceiling)
             others = self.others(trace, game, seen, gamma, inputs) if shared is None else shared
+            if self.faulty and not self.faulty.refusal:
+                return self._worst_terms(trace, game, seen, index, others, actions, inputs, gamma)
             return self._terms(trace, game, seen, index, others, actions, inputs)
 
         def for_agent(index: Any, ceilings: Array) -> list[Term]:
@@ -124,11 +130,11 @@ class Gains:
     ) -> WorldSample:
         if self.conditioning is None:
             return sampled
-        trace.probability = (ceiling > 0) * 1.0  # nothing can be at fault for an impossible type
+        trace.mass = Mass.of((ceiling > 0) * 1.0)  # no check can fail for an impossible type
         sampled, weight = self.conditioning.apply(trace, game, sampled, index, own_type)
         if self.conditioning.weighted:
             weight = jnp.minimum(weight / jnp.where(ceiling > 0, ceiling, 1), 1)
-        trace.probability = trace.probability * weight
+        trace.multiply(Mass.of(weight))
         return sampled
 
     def choices(
@@ -169,6 +175,49 @@ class Gains:
             Term(staying.value[None], staying.weight[None]),
             Term(-leaving.value, leaving.weight),
         ]
+
+    def _worst_terms(
+        self,
+        trace: TraceState,
+        game: Game,
+        sampled: WorldSample,
+        index: Any,
+        honest: Any,
+        actions: Any,
+        inputs: Any,
+        gamma: Array,
+    ) -> list[Term]:
+        """One term, the least gain. The faulty see neither her choice nor the mechanism's noise."""
+        assert self.faulty
+        own_type = jax.tree.map(lambda leaf: leaf[index], game.own(sampled.types))
+        steps.show_world(trace, sampled)
+
+        def utility(others: Any, action: Array, trace: TraceState) -> Array:
+            value = steps.own_utility(trace, game, sampled, others, index, action)
+            steps.check_bounds(trace, value, inputs["bounds"], "utility", "utility_bounds")
+            return value
+
+        def gains(others: Any, trace: TraceState) -> Array:
+            desired, deviations = self.choices(trace, game, index, own_type, actions)
+            values = over_cases(
+                trace,
+                lambda inner, action: mean_over_noise(inner, partial(utility, others, action)),
+                jnp.concatenate([desired[None], deviations]),
+            )
+            return values[0] - values[1:]
+
+        def mean_gains(trace: TraceState, others: Any) -> Array:
+            return mean_over_noise(trace, partial(gains, others))
+
+        least, (masks, *each) = worst_value(
+            trace, game, self.faulty, honest, gamma, mean_gains, index
+        )
+
+        def term(value: Array, played: Any, stake: Array) -> Term:
+            show_attack(trace, game, self.faulty, (masks, played, stake))  # type: ignore[arg-type]
+            return Term(value)
+
+        return [trace.alternatives(DEVIATIONS, term, least, *each)]
 
     def felt(self, utility: Array, inputs: Any) -> Array:
         return utility

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probmech.engine.tracing.program import digits, radices, split
-from probmech.engine.tracing.trace_state import TraceState, unnumbered
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.protocol import NotEnumerable
 
 MAX_OWN_STATES = 2**14
@@ -34,8 +34,7 @@ def mean_over_noise(trace: TraceState, body: Callable[[TraceState], Any]) -> Any
         return body(inner), jnp.asarray(inner.probability, float), inner.checks
 
     values, probabilities, checks = jax.vmap(in_state, 1)(digits(jnp.arange(states), bases))
-    for message, check in sorted(checks.items()):
-        trace.require(~check.broken, unnumbered(message), check.value)
+    trace.adopt(checks)
     return jax.tree.map(lambda value: _mean(value, probabilities), values)
 
 
@@ -46,3 +45,15 @@ def _mean(values: Array, probabilities: Array) -> Array:
     weights = probabilities.reshape(-1, *[1] * (values.ndim - 1))
     origin = jnp.where(weights > 0, values, -jnp.inf).max(0)
     return origin + jnp.where(weights > 0, weights * (values - origin), 0).sum(0)
+
+
+def over_cases(trace: TraceState, body: Callable[[TraceState, Any], Any], cases: Any) -> Any:
+    """Map `body`, which draws nothing, over the leading axis of `cases`, and keep its checks."""
+
+    def one(case: Any) -> Any:
+        inner = TraceState(exact=False)
+        return body(inner, case), inner.checks
+
+    results, checks = jax.vmap(one)(cases)
+    trace.adopt(checks)
+    return results

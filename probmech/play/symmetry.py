@@ -56,6 +56,11 @@ def examine(game: Game, params: Params, cache: Cache) -> Finding:
     return next((found for found in findings if found.refutation), min(findings))
 
 
+def looks_symmetric(game: Game, params: Params, cache: Cache) -> bool:
+    several = not game.roles or any(role.n > 1 for role in game.roles.values())
+    return several and examine(game, params, cache).confirmed
+
+
 def _varied_actions(trace: TraceState, game: Game, types: Any) -> Any:
     """Desired, random and common actions, in shares that change from round to round."""
     if game.actions is None:
@@ -135,7 +140,7 @@ class _Probe:
         if types_follow and utilities_follow:
             return Finding(True)
         members = "the agents" if game.role is None else f"the members of {game.role!r}"
-        # A site with an axis of this length need not be the agents', and dealing it changes the game.
+        # A site with an axis of this length need not be the agents'. Dealing it changes the game.
         read = {name for f in (game.mechanism, game.utility) if f for name in keywords(f)}
         if types_follow and self._averaged and not (dealt and read & {*dealt, "game"}):
             return Finding(False, f"renumbering {members} changes what they get")
@@ -157,9 +162,10 @@ class _Probe:
             return len(order) in request.shape and not theirs
 
         bits, dealt = self._bits.copy(), set()
-        for request, rows in split(self._requests, np.arange(len(bits))).items():
+        numbers: Any = np.arange(len(bits))
+        for request, own in split(self._requests, numbers).items():
             if is_personal(request):
-                rows = np.moveaxis(rows, request.shape.index(len(order)), 0)
+                rows = np.moveaxis(np.asarray(own), request.shape.index(len(order)), 0)
                 bits[rows] = _take(self._bits[rows], order)
                 dealt |= {request.path[1]} if request.path[0] == "world" else set()
         return bits, dealt

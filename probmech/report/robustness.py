@@ -27,6 +27,7 @@ def summary(result: xr.Dataset, *, rows: int | None = None) -> str:
         ("At", selected(result)),
         ("Status", _status(found)),
         ("Breaks first", _binding(found)),
+        ("Attack", found.get("attack") or ""),
         ("Tied", _ties(result, found)),
         ("What to do", advice(found)),
         ("What to do", ADVICE["tied"] if spent_on_ties else ""),
@@ -34,7 +35,19 @@ def summary(result: xr.Dataset, *, rows: int | None = None) -> str:
         ("Assumes", assumption(found["resolution"]) if assumed else ""),
         *notes_of(result),
     ]
-    return f"{_headline(found)}.\n{text.fields(entries)}"
+    return f"{_headline(found)}.\n{text.fields(entries)}{_attack_table(result, rows)}"
+
+
+def _attack_table(result: xr.Dataset, rows: int | None) -> str:
+    names = [f"attack_{name}" for name in ("world", "honest", "play", "probability", "value")]
+    if not all(name in result and result[name].dims == ("situation",) for name in names):
+        return ""
+    cells = [
+        [*map(text.shorten, words), f"{probability:.3g}", f"{value:+.4g}"]
+        for *words, probability, value in zip(*(result[name].values for name in names), strict=True)
+    ]
+    header = ["world", "the honest play", "the faulty play", "probability", "margin"]
+    return f"\n\nThe attack, where it matters most:\n{text.table(header, cells, rows)}"
 
 
 def _headline(found: Row) -> str:

@@ -1,4 +1,8 @@
-"""The exact solver: scan a fine grid for the first negative mean, then narrow down on it."""
+"""The exact solver: scan a fine grid for the first negative mean, then narrow down on it.
+
+A mean within its rounding error of 0 counts as 0, unless it goes on to turn negative. It may then
+have been negative all along, so the lower end goes back to where it was last surely not.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -16,8 +20,11 @@ from probmech.solvers.pool import Indices
 
 RESOLUTION = 1 / 1024
 PRECISION = 5e-10
-DEPTHS = (4, 256)  # in rounding errors below 0; where a mean reaches them sizes its root's fuzz
+NEAR_THE_ENDS = np.geomspace(1e-6, 5e-3, 31)  # among n agents, means change within 1 / n of an end
 CELLS = 2**17  # settings times levels in one request, which bounds the memory
+
+
+MeansAt = Callable[[Indices, Floats], tuple[Floats, Floats]]  # as `Expectation.means`
 
 
 class Brackets(NamedTuple):
@@ -35,7 +42,7 @@ class _Search(NamedTuple):
 
     passed: Floats  # the last with no negative mean
     failed: Floats  # the first with one
-    clear: Floats  # (2, settings): the first with one below each of DEPTHS
+    sure: Floats  # (settings, constraints): the last of those passed with a mean surely >= 0, or 0
     binding: Indices
 
 
@@ -58,35 +65,69 @@ def exact_brackets(
     `advance` is told each further share of the scan that is done; the shares add up to 1.
     After Ctrl-C the brackets are valid but wide, and `interrupted` is set.
     """
-    resolution = resolution or RESOLUTION
-    grid = spaced_levels(gamma_max, resolution, finest=1e-7)
+    grid = _levels(gamma_max, resolution or RESOLUTION)
     batch = min(expectation.batch for expectation in expectations)
-    probe = partial(_probe, expectations)
-    never = np.full(settings, np.inf)
-    search = _Search(np.zeros(settings), never, np.array([never, never]), np.full(settings, -1))
-    interrupted, done = False, 0.0
+    means = partial(_means, expectations)
+    search = _start(np.zeros(settings), np.full(settings, np.inf))
+    lower, done = None, 0.0
     try:
         for levels in _pieces(grid, batch):
             if not len(active := np.flatnonzero(search.failed == np.inf)):
                 break
-            search = probe(search, active, np.tile(levels, (len(active), 1)))
+            search = _probe(means, search, active, np.tile(levels, (len(active), 1)))
             share = float(np.where(search.failed < np.inf, 1, search.passed / gamma_max).mean())
             advance(share - done)
             done = share
         while len(active := _too_wide(search)):
-            search = probe(search, active, _between(search, active, batch))
-        # Look just past each failure, in doubling steps, for where it leaves the rounding behind.
-        doublings = np.arange(np.log2(resolution / PRECISION), dtype=np.float64)
-        for steps in _pieces(PRECISION * np.exp2(doublings), batch):
-            if len(active := np.flatnonzero(search.clear[1] > search.failed + 2 * steps[0])):
-                past = np.minimum(search.failed[active, None] + steps, gamma_max)
-                search = search._replace(clear=probe(search, active, past).clear)
+            search = _probe(means, search, active, _between(search, active, batch))
+        lower = _lower_ends(means, search, gamma_max, batch)
     except KeyboardInterrupt:
-        interrupted = True
-    return _conclude(search, gamma_max, resolution, interrupted)
+        pass
+    crossed = search.failed < np.inf
+    upper = np.where(crossed, search.failed, 1.0)
+    if lower is None:
+        finished = ~crossed & (search.passed == gamma_max)
+        lower = np.where(finished, gamma_max, search.sure.min(1, initial=gamma_max))
+        return Brackets(lower, upper, crossed, search.binding, True)
+    return Brackets(lower, upper, crossed, search.binding, False)
 
 
-def _pieces(values: Floats, size: int) -> Iterator[Floats]:
+def _levels(gamma_max: float, resolution: float) -> Floats:
+    extra = np.r_[NEAR_THE_ENDS, 1 - NEAR_THE_ENDS]
+    return np.union1d(spaced_levels(gamma_max, resolution, finest=1e-7), extra[extra < gamma_max])
+
+
+def _start(passed: Floats, failed: Floats) -> _Search:
+    return _Search(passed, failed, np.zeros((len(passed), 1)), np.full(len(passed), -1))
+
+
+def _lower_ends(means: MeansAt, search: _Search, gamma_max: float, batch: int) -> Floats:
+    """The last level up to which every constraint that turns negative was surely not."""
+    in_doubt = (search.sure < search.passed[:, None]) & (search.failed < np.inf)[:, None]
+    guilty = np.zeros_like(in_doubt)
+    for some in _pieces(np.flatnonzero(in_doubt.any(1)), max(CELLS // batch, 1)):
+        undecided = in_doubt[some]
+        steps = np.union1d(np.geomspace(PRECISION, 1 / 32, 31), np.linspace(0, 1, 33))
+        for piece in _pieces(steps, batch):
+            mean, error = means(some, np.minimum(search.failed[some, None] + piece, gamma_max))
+            is_clear = (mean < -error) | (mean >= error)
+            first = is_clear.argmax(1)[:, None]
+            guilty[some] |= undecided & np.take_along_axis(mean < -error, first, 1)[:, 0]
+            if not (undecided := undecided & ~is_clear.any(1)).any():
+                break
+
+    def doubts_as_failures(settings: Indices, levels: Floats) -> tuple[Floats, Floats]:
+        mean, error = means(settings, levels)
+        return np.where(guilty[settings, None], mean - error, np.inf), np.zeros_like(error)
+
+    sure = np.min(search.sure, 1, where=guilty, initial=np.inf)
+    edge = _start(np.minimum(sure, search.passed), search.passed)
+    while len(active := _too_wide(edge)):
+        edge = _probe(doubts_as_failures, edge, active, _between(edge, active, batch))
+    return edge.passed
+
+
+def _pieces(values: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
@@ -103,27 +144,27 @@ def _between(search: _Search, active: Indices, batch: int) -> Floats:
     return passed + span * np.arange(1, parts) / parts
 
 
-def _probe(
-    expectations: Sequence[Expectation], search: _Search, active: Indices, levels: Floats
-) -> _Search:
+def _probe(means: MeansAt, search: _Search, active: Indices, levels: Floats) -> _Search:
     """A new search that knows the means at `levels`, an ascending row for each active setting."""
-    passed, failed, clear = search.passed.copy(), search.failed.copy(), search.clear.copy()
+    passed, failed, sure = search.passed.copy(), search.failed.copy(), search.sure.copy()
     binding = search.binding.copy()
     step = max(CELLS // levels.shape[1], 1)
     for start in range(0, len(active), step):
         some, at = active[start : start + step], levels[start : start + step]
-        mean, error = _means(expectations, some, at)
+        mean, error = means(some, at)
         negative = mean < -error
         fails = np.asarray(negative.any(2))
         first = np.where(fails, at, np.inf).min(1)
-        passed[some] = np.maximum(passed[some], np.where(at < first[:, None], at, 0).max(1))
+        before = np.where(at < first[:, None], at, 0)
+        passed[some] = np.maximum(passed[some], before.max(1))
         failed[some] = np.minimum(failed[some], first)
-        deep = [np.where((mean < -depth * error).any(2), at, np.inf).min(1) for depth in DEPTHS]
-        clear[:, some] = np.minimum(clear[:, some], deep)
+        if sure.shape[1] != mean.shape[2]:
+            sure = np.zeros((len(sure), mean.shape[2]))
+        sure[some] = np.maximum(sure[some], np.where(mean >= error, before[..., None], 0).max(1))
         if len(found := np.flatnonzero(first < np.inf)):
             there = found, fails[found].argmax(1)
             binding[some[found]] = np.where(negative[there], mean[there], 0).argmin(1)
-    return _Search(passed, failed, clear, binding)
+    return _Search(passed, failed, sure, binding)
 
 
 def _means(
@@ -135,20 +176,6 @@ def _means(
         level = levels[broken.any(2)][0]
         raise ModelError(f"A margin's mean is NaN at gamma = {level:g}. Check the model there.")
     return mean, error
-
-
-def _conclude(search: _Search, gamma_max: float, resolution: float, interrupted: bool) -> Brackets:
-    crossed = search.failed < np.inf
-    # Rounding hides a mean that has only just left 0, as -gamma**2 has until about 1e-7. It left
-    # 0 no further back than it then takes to reach the far depth, for any power up to the eighth.
-    # The near depth is enough for a line, whose two distances differ 85-fold; a parabola's differ
-    # 15-fold, and each is known to within a factor of 2.
-    near, far = np.minimum(search.clear - search.passed, resolution)
-    fuzz = np.where(far > 35 * near, near, far)
-    holds = ~crossed & (search.passed == gamma_max)
-    lower = np.where(holds, gamma_max, np.maximum(search.passed - fuzz, 0))
-    upper = np.where(crossed, search.failed, 1.0)
-    return Brackets(lower, upper, crossed, search.binding, interrupted)
 
 
 def solve(

@@ -24,7 +24,7 @@ delta, width, gamma_max : float
     As asked for. `delta` is 0 for "exact" and NaN without a guarantee.
 resolution : float
     The grid spacing: a dip between two grid levels can be missed. NaN for "cabs", which assumes
-    a single root instead.
+    a single root instead. 0 under worst-case agents, whose means never rise.
 draws, rounds : int
     Runs of the model (0 for "exact"), and calls of the sampler.
 constraint_count, tied_count : int
@@ -67,6 +67,17 @@ batch_regret : float
     The regret accumulated by the end of each batch. ``attrs["regret"]`` says whether it is
     "exact" or "estimated".
 
+Under worst-case agents
+-----------------------
+These are added where faulty agents make a constraint fail. They describe the level `upper`.
+
+attack : str
+    What the faulty agents mostly do.
+attack_world, attack_honest, attack_play : str, over (situation)
+    The situations that matter most: the world, the honest others' actions, and the faulty's.
+attack_probability, attack_value : float, over (situation)
+    How likely each is, given the focal type, and the value of the constraint that results.
+
 `pb.record(result)` holds "seed", "options" and "notes" (the margins' sentences).
 """
 
@@ -77,7 +88,7 @@ import numpy as np
 import xarray as xr
 
 from probmech.core import provenance
-from probmech.protocol import Constraints, Floats
+from probmech.protocol import Constraints, Floats, Guided
 from probmech.solvers.outcome import Outcome, Table, Ties, merge
 from probmech.solvers.pool import Indices, Pool
 from probmech.solvers.regret import exact_losses
@@ -148,6 +159,23 @@ def to_dataset(
     )
     notes = [*pool.notes, *notes]
     return provenance.stamp(result, "robustness", seed=seed, options=options, notes=notes)
+
+
+def with_attack(result: xr.Dataset, pool: Pool, outcome: Outcome) -> xr.Dataset:
+    """Add what worst-case agents do against the binding constraint."""
+    if outcome.binding is None or outcome.stopped == "interrupted":
+        return result
+    owner = pool.owner[outcome.binding]
+    margin, constraint = pool.margins[owner], outcome.binding - int(pool.owner.searchsorted(owner))
+    attack = margin.attack(constraint, outcome.upper) if isinstance(margin, Guided) else None
+    if attack is None:
+        return result
+    columns = {
+        f"attack_{name}": ("situation", np.array(own))
+        for name, own in attack._asdict().items()
+        if name != "sentence"
+    }
+    return result.assign({"attack": attack.sentence, **columns})
 
 
 def _shortlist(outcome: Outcome, tied: Indices) -> Table:

@@ -1,5 +1,6 @@
 """The main question: up to which level do all constraints hold?"""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from probmech.core import validation
-from probmech.protocol import Margin
+from probmech.protocol import Guided, Margin
 from probmech.solvers import exact
 from probmech.solvers.betting import rounds
 from probmech.solvers.cabs import bisection
@@ -16,9 +17,10 @@ from probmech.solvers.grid import spaced_levels
 from probmech.solvers.outcome import Outcome, merge
 from probmech.solvers.pool import Indices, Pool
 from probmech.solvers.request import Request
-from probmech.solvers.result import to_dataset
+from probmech.solvers.result import to_dataset, with_attack
 
 SAMPLED_RESOLUTION = 1 / 32
+MAX_TRIAL_CELLS = 10**4  # grid levels times constraints; more would make a trial slow
 
 
 def robustness(
@@ -47,7 +49,8 @@ def robustness(
     width : float
         The width at which sampling stops. Halving it takes four times the draws.
     method : {"auto", "exact", "betting", "cabs"}
-        "auto" enumerates the margins that are finite and small, and bets on the others.
+        "auto" enumerates or counts the margins that are finite and small, and bets on the others.
+        Where enumeration would take seconds, it first sees whether a few draws reach the width.
     gamma_max : float
         The highest level to examine. If nothing fails up to it, the bracket is [gamma_max, 1].
     max_draws : int, optional
@@ -94,7 +97,10 @@ def robustness(
     )
     pool = Pool(listed, seed)
     outcome, method, resolution = _solve(pool, request, progress)
-    return to_dataset(
+    guides = [margin if isinstance(margin, Guided) else None for margin in listed]
+    if method != "cabs" and all(guide and guide.monotone for guide in guides):
+        resolution = 0.0  # no dip can hide
+    result = to_dataset(
         outcome,
         pool,
         method=method,
@@ -105,6 +111,7 @@ def robustness(
         gamma_max=request.gamma_max,
         resolution=resolution,
     )
+    return with_attack(result, pool, outcome)
 
 
 def check_options(**given: Any) -> Request:
@@ -128,6 +135,8 @@ def _solve(pool: Pool, request: Request, progress: bool | None) -> tuple[Outcome
         small = np.full(len(pool.margins), request.method == "exact")
     enumerated, sampled = np.flatnonzero(small[pool.owner]), np.flatnonzero(~small[pool.owner])
     spacing = request.resolution or SAMPLED_RESOLUTION
+    if request.method == "auto" and small.all() and (trial := _trial(pool, request, progress)):
+        return trial, "betting", spacing
     if not len(enumerated) and not small.all():
         return _bet(pool, sampled, request, progress), "betting", spacing
 
@@ -138,6 +147,19 @@ def _solve(pool: Pool, request: Request, progress: bool | None) -> tuple[Outcome
         return replace(known, lower=0.0), "exact+betting", spacing
     below = replace(request, gamma_max=min(known.upper, request.gamma_max))
     return _combine(known, _bet(pool, sampled, below, progress)), "exact+betting", spacing
+
+
+def _trial(pool: Pool, request: Request, progress: bool | None) -> Outcome | None:
+    """Where enumeration is slow, the bracket that a fraction of its time buys, if that will do."""
+    guided = [margin for margin in pool.margins if isinstance(margin, Guided)]
+    draws = min(max((margin.trial_draws() for margin in guided), default=0), request.max_draws)
+    if not draws or len(pool.owner) / (request.resolution or SAMPLED_RESOLUTION) > MAX_TRIAL_CELLS:
+        return None
+    if not all(getattr(margin, "can_be_sampled", True) for margin in pool.margins):
+        return None
+    brief = replace(request, max_draws=draws, tie_draws=math.inf)
+    outcome = _bet(pool, np.arange(len(pool.owner)), brief, progress)
+    return outcome if outcome.stopped in ("width", "interrupted") else None
 
 
 def _enumerate(pool: Pool, columns: Indices, request: Request, progress: bool | None) -> Outcome:

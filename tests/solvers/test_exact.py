@@ -26,7 +26,7 @@ def test_a_root_is_found_to_nine_digits(root, slope, batch):
 @pytest.mark.parametrize("root", [0, 0.4, 0.5, 0.5 - 1e-9])
 @pytest.mark.parametrize(("power", "widest"), [(2, 3e-6), (3, 3e-4)])
 def test_rounding_does_not_push_the_bracket_past_a_flat_root(root, power, widest):
-    result = solve(lambda gamma: -(max(gamma - root, 0) ** power))
+    result = solve(lambda gamma: np.sign(root - gamma) * abs(root - gamma) ** power)
     assert covers(result, root)
     assert np.diff(bracket(result)) < widest
 
@@ -57,7 +57,6 @@ def test_a_shallow_root_just_below_a_grid_level_stays_narrow():
         (lambda gamma: (gamma - 0.5) ** 2, "holds", 1),
         (lambda gamma: [np.inf, 0.3 - gamma], "crossed", 0.3),
         (lambda gamma: gamma * (0.6 - gamma), "crossed", 0.6),
-        (through((0, 0.2), (0.4, 0), (0.6, 0), (1, -0.2)), "crossed", 0.6),
         (jump(0.5), "crossed", 0.5),
         (jump(0.5, closed=False), "crossed", 0.5),
         (jump(1.0), "crossed", 1),
@@ -69,6 +68,17 @@ def test_zeros_jumps_and_dips(mean, status, truth):
     assert result.status.item() == status
     assert covers(result, truth)
     assert np.diff(bracket(result)) <= (3e-9 if status == "crossed" else 0)
+
+
+def test_a_plateau_at_zero_holds_only_as_far_as_its_sign_can_be_told():
+    plateau = through((0, 0.2), (0.4, 0), (0.6, 0), (1, -0.2))
+    assert bracket(solve(plateau, error=0)) == pytest.approx((0.6, 0.6), abs=3e-9)
+    assert bracket(solve(plateau)) == pytest.approx((0.4, 0.6), abs=3e-9)
+
+
+def test_a_hidden_failure_counts_although_another_shows_first():
+    assert covers(solve(lambda gamma: [0.2 - gamma, -(gamma**30)]), 0)
+    assert bracket(solve(lambda gamma: [0.2 - gamma, gamma**30])) == pytest.approx((0.2, 0.2))
 
 
 def test_resolution_sets_the_narrowest_dip_that_is_seen():
