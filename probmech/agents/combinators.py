@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from numpyro.handlers import scope
 from numpyro.primitives import Messenger
 
-from probmech.agents.common import Agent, sometimes
+from probmech.agents.common import Agent, Level, fixed_level, sometimes
 from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.keywords import name_of
@@ -38,10 +38,11 @@ def _act(name: str, game: Game, agent: Agent, own_type: Any, gamma: Any, index: 
     return jnp.asarray(action) if type(action) in (list, tuple) else action
 
 
-def share(agent: Agent, level: float = 1.0) -> Agent:
+def share(agent: Agent, level: Level = 1.0) -> Agent:
     """Make a population in which a share gamma follow `agent` at a fixed `level`.
 
-    Each person belongs to that share independently. The others act as desired.
+    Each person belongs to that share independently. The others act as desired. `level` may be a
+    function of the parameters, so that a sweep over it compiles once.
 
     Examples
     --------
@@ -49,10 +50,10 @@ def share(agent: Agent, level: float = 1.0) -> Agent:
     >>> some_overbid = pb.agents.share(pb.agents.biased("high"), level=0.2)
     """
     require_agent(agent, "share")
-    level = number("level", level, 0, 1)
+    level_in = fixed_level(level)
 
     def share(own_type: Any, gamma: ArrayLike, *, game: Game, index: Any = 0) -> Any:
-        action = _act("share", game, agent, own_type, level, index)
+        action = _act("share", game, agent, own_type, level_in(game), index)
         return sometimes("belongs", gamma, action, game.strategy(own_type))
 
     return share

@@ -10,11 +10,14 @@ import numpyro
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
+from probmech.core.requirements import require
+from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.spaces import Interval, Space
 from probmech.protocol import ModelError
 
 Agent = Callable[..., Any]
+Level = float | Callable[..., ArrayLike]
 Target = ArrayLike | list[Any] | str | Callable[..., Any]
 
 
@@ -60,3 +63,17 @@ def sometimes(name: str, probability: ArrayLike, action: Any, otherwise: Any) ->
     """`action` with the given probability, drawn at the site `name`."""
     happens = numpyro.sample(name, dist.Bernoulli(probability))
     return jax.tree.map(lambda a, b: jnp.where(happens, a, b), action, otherwise)
+
+
+def fixed_level(level: Level) -> Callable[[Game], ArrayLike]:
+    """A level that is a number or a function of the parameters, as a function of the game."""
+    if not callable(level):
+        checked = number("level", level, 0, 1)
+        return lambda game: checked
+
+    def of_game(game: Game) -> ArrayLike:
+        value = game.call(level)
+        require((value >= 0) & (value <= 1), "level must be in [0, 1], got {value}.", value)
+        return value
+
+    return of_game

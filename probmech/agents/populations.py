@@ -10,14 +10,13 @@ from jax.typing import ArrayLike
 from numpyro.handlers import scope
 
 from probmech.agents.combinators import require_agent
-from probmech.agents.common import Agent, declared, locate, sometimes
-from probmech.core.validation import number
+from probmech.agents.common import Agent, Level, declared, fixed_level, locate, sometimes
 from probmech.game.game import Game, rational
 from probmech.game.policy import Population, everyone
 from probmech.protocol import ModelError
 
 
-def shared_shock(agent: Agent, level: float = 1.0) -> Population:
+def shared_shock(agent: Agent, level: Level = 1.0) -> Population:
     """Make a population in which, with probability gamma, all follow `agent` at `level` at once.
 
     Each person behaves as under `share(agent, level)`, but their mistakes come together.
@@ -28,10 +27,10 @@ def shared_shock(agent: Agent, level: float = 1.0) -> Population:
     >>> panic = pb.agents.shared_shock(pb.agents.constant("low"))
     """
     require_agent(agent, "shared_shock")
-    level = number("level", level, 0, 1)
+    level_in = fixed_level(level)
 
     def shared_shock(types: Any, gamma: ArrayLike, *, game: Game) -> Any:
-        shocked = everyone(agent, types, jnp.asarray(level), game=game)
+        shocked = everyone(agent, types, jnp.asarray(level_in(game), float), game=game)
         return sometimes("shock", gamma, shocked, everyone(rational, types, gamma, game=game))
 
     return Population(shared_shock)

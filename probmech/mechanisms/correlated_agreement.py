@@ -20,6 +20,7 @@ from probmech.game.game import Game
 from probmech.game.spaces import Finite
 from probmech.mechanisms.signals import (
     SignalWorld,
+    as_a_pair,
     designers_joint,
     reporting_game,
     require_signals,
@@ -119,7 +120,8 @@ def dgms_game(
     if reading not in games:
         raise ModelError(f"reading must be 'strategy' or 'task', got {reading!r}.")
     fixed = designers_joint(world, designed_for)
-    return games[reading](world, lambda game: game.call(world.joint) if fixed is None else fixed)
+    game = games[reading](world, lambda game: game.call(world.joint) if fixed is None else fixed)
+    return game.replace(**as_a_pair(world, designed_for))
 
 
 def _look_up(table: tuple[int, ...], signals: ArrayLike) -> jax.Array:

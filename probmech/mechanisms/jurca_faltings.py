@@ -155,4 +155,6 @@ def jf09_game(
         params=world.params if designed_for else {},
         mechanism=functools.partial(jf09, payments=payments),
         utility_bounds=padded(0, payments.max()),
+        symmetric=True,
+        focal=[0],
     )

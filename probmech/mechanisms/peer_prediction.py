@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from probmech.game.game import Game
 from probmech.mechanisms.signals import (
     SignalWorld,
+    as_a_pair,
     designers_joint,
     of_joint,
     padded,
@@ -51,7 +52,9 @@ def output_agreement_game(world: SignalWorld) -> Game:
     {'prior': 0.3, 'accuracy': 0.8}
     """
     require_signals(world)
-    return reporting_game(world, mechanism=output_agreement, utility_bounds=(0, 1))
+    return reporting_game(
+        world, mechanism=output_agreement, utility_bounds=(0, 1), **as_a_pair(world)
+    )
 
 
 def _scores(joint: ArrayLike, rule: str | Rule) -> jax.Array:
@@ -131,4 +134,9 @@ def mrz_game(
             )
         return padded(scores.min(), scores.max())
 
-    return reporting_game(world, mechanism=scored_reports, utility_bounds=of_joint(world, bounds))
+    return reporting_game(
+        world,
+        mechanism=scored_reports,
+        utility_bounds=of_joint(world, bounds),
+        **as_a_pair(world, designed_for),
+    )

@@ -93,4 +93,5 @@ def pivotal_game(world: ValueWorld, *, cost: float | None = None) -> Game:
         actions=world.types,
         params={**world.params, "cost": world.n * (low + high) / 2 if cost is None else cost},
         focal=[0],
+        symmetric=True,
     )

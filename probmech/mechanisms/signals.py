@@ -97,3 +97,13 @@ def reporting_game(signals: SignalWorld, /, **fields: Any) -> Game:
     spaces = {"types": signals.types, "actions": signals.types}
     usual = {"world": signals, "params": signals.params, "utility": payment, **spaces}
     return Game(**{**usual, **fields})  # type: ignore[arg-type]
+
+
+def as_a_pair(world: SignalWorld, designed_for: SignalWorld | None = None) -> dict[str, Any]:
+    """The fields of a game in which each agent is paid on one other's report.
+
+    Only a pair is symmetric: in a longer ring, it matters who is whose neighbour.
+    """
+    alike = all(isinstance(own, StateWorld) for own in (world, designed_for or world))
+    # Checking both agents costs less than confirming that one would do.
+    return {"symmetric": True, "focal": [0, 1]} if alike and world.n == 2 else {}

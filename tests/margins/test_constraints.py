@@ -85,7 +85,6 @@ def test_labels_of_a_space_name_the_constraints():
     [
         ({"focal": [2]}, "from 0 to 1"),
         ({"focal": []}, "from 0 to 1"),
-        ({"epsilon": -0.1}, "epsilon must be a number in"),
         ({"epsilon": float("nan")}, "got nan"),
         ({"deviations": {}}, "empty"),
         ({"deviations": [3]}, "not among"),

@@ -95,3 +95,12 @@ def test_auto_samples_where_that_is_much_quicker():
     result = solve(model)
     assert result.method == "betting"
     assert_brackets(result, 0.4, width=0.01)
+
+
+def test_an_agents_level_may_be_a_parameter():
+    agent = pb.agents.share(bad_mouther, level=lambda *, severity: severity)
+    margin = pb.incentive_margin(agreement(params={"prior": 0.3, "severity": 1.0}), agent, focal=0)
+    swept = pb.sweep(margin, {"severity": [0.5, 1.0]})
+    np.testing.assert_allclose(swept.upper, [15 / 23, 15 / 46], atol=1e-8)
+    with pytest.raises(pb.ModelError, match="level must be in"):
+        pb.robustness(margin.with_params(severity=1.5))
