@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
+from probmech import plotting
 from probmech.bandits.instances import INSTANCES, draw
-from probmech.core import text, validation
+from probmech.core import validation
 from probmech.core.provenance import stamp
-from probmech.report import style
 
 POLICIES = ("ucbf", "smooth")
 
@@ -85,21 +85,21 @@ def summary(result):
         rows.append([regime, actions, int(point.budget), *cells, *bounds])
     header = ["regime", "N", "T", *result.policy.values, "upper bound / C", "lower bound"]
     title = f"Mean regret ± standard error on {result.instance.item()}:"
-    return f"{title}\n{text.table(header, rows)}"
+    return f"{title}\n{plotting.table(header, rows)}"
 
 
 def plot(result):
-    figure, axes = style.panels(1, 2, size=(11, 4.2), sharey=True)
+    figure, axes = plotting.panels(1, 2, size=(11, 4.2), sharey=True)
     for ax, regime in zip(axes, result.regime.values, strict=True):
         line = result.sel(regime=regime)
         for number, policy in enumerate(result.policy.values):
             mean, error = mean_and_error(line.regret.sel(policy=policy))
-            ax.errorbar(line.budget, mean, 2 * error, label=policy, **style.series(number))
+            ax.errorbar(line.budget, mean, 2 * error, label=policy, **plotting.series(number))
         ucbf, shape = line.regret.sel(policy="ucbf").mean("replicate"), line.upper_bound_shape
         above = shape * (ucbf / shape).max()
-        ax.plot(line.budget, above, "--", color=style.GREY, label="upper bound, least C that fits")
-        ax.plot(line.budget, line.lower_bound, ":", color=style.GREY, label="lower bound")
+        ax.plot(line.budget, above, "--", color="grey", label="upper bound, least C that fits")
+        ax.plot(line.budget, line.lower_bound, ":", color="grey", label="lower bound")
         ax.set(xscale="log", yscale="log", xlabel="budget T", title=regime)
     axes[0].set_ylabel(f"regret on {result.instance.item()}")
-    style.legend(axes[-1])
+    plotting.legend(axes[-1])
     return figure

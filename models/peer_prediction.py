@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
-from probmech.core import text
+from probmech import plotting
 from probmech.mechanisms import (
     dgms_game,
     jf09,
@@ -72,7 +72,7 @@ def summary(result):
     rows = [
         [str(row.condition.values), *np.where(row, "yes", "no")] for row in result.jf09_condition
     ]
-    table_2 = text.table(["prior", *result.prior.values], rows)
+    table_2 = plotting.table(["prior", *result.prior.values], rows)
     figure_3 = pb.summary(result.drop_dims("condition"), rows=None)
     return f"{figure_3}\n\nThe conditions that set JF09's payments (Table 2):\n{table_2}"
 

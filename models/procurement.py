@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 import probmech as pb
+from probmech import plotting
 from probmech.mechanisms import bfm_game, bp_ucb_game, recruited
 
 PRICES = tuple(np.arange(11) / 10)
@@ -48,14 +49,15 @@ def study(shape=SHAPES, n=WORKERS, budget=BUDGET, prices=PRICES, seed=0, executo
 
 
 def plot(result):
-    from probmech.report import style
-
     figure = pb.plot(result, x="n", heatmap=False)
     [ax] = figure.axes
     for index, row in enumerate(result.published):
         if row.notnull().any():
-            colour, label = style.series(index)["color"], f"{row['shape'].item():g}, as published"
+            colour, label = (
+                plotting.series(index)["color"],
+                f"{row['shape'].item():g}, as published",
+            )
             ax.plot(row.n, row, "x", color=colour, markersize=8, label=label)
     ax.set(xlabel="number of workers n")
-    style.legend(ax, title="shape")
+    plotting.legend(ax, title="shape")
     return figure

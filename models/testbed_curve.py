@@ -7,6 +7,7 @@ import numpy as np
 from testbed import AS_PRINTED, exact_mean, exact_robustness, margin
 
 import probmech as pb
+from probmech import plotting
 
 
 def study(c0=0.5, delta=0.2, seed=0, **options):
@@ -28,18 +29,16 @@ def summary(result):
 
 
 def plot(result):
-    from probmech.report import style
-
-    figure, (whole, near) = style.panels(1, 2, size=(10, 4.2))
+    figure, (whole, near) = plotting.panels(1, 2, size=(10, 4.2))
     tried = result.isel(constraint=0)
     for ax in (whole, near):
-        ax.axhline(0, color=style.GREY, linewidth=0.8)
-        ax.axvspan(result.lower, result.upper, color=style.ORANGE, alpha=0.3, label="bracket")
-        ax.plot(result.level, result.exact_mean, color=style.BLACK, label="exact mean")
-        bars = {"fmt": "s", "color": style.BLUE, "markersize": 4, "capsize": 3}
+        ax.axhline(0, color="grey", linewidth=0.8)
+        ax.axvspan(result.lower, result.upper, color=plotting.colour(3), alpha=0.3, label="bracket")
+        ax.plot(result.level, result.exact_mean, color="black", label="exact mean")
+        bars = {"fmt": "s", "color": plotting.colour(0), "markersize": 4, "capsize": 3}
         label = "average at an explored level,\nwith CABS's error bound"
         ax.errorbar(tried.gamma, tried.margin_mean, tried.error_bound, label=label, **bars)
-        ax.set(xlabel=style.LEVEL, ylabel="margin")
+        ax.set(xlabel="level of bounded rationality γ", ylabel="margin")
     whole.set_title("CABS on the testbed")
     whole.legend(frameon=False, loc="lower left")
 

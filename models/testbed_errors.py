@@ -12,7 +12,7 @@ import xarray as xr
 from testbed import AS_PRINTED, exact_robustness, margin
 
 import probmech as pb
-from probmech.core import text
+from probmech import plotting
 from probmech.core.provenance import stamp
 from probmech.core.validation import count, progress_bar, seed_sequence
 
@@ -55,21 +55,19 @@ def summary(result):
         for row in means.reorder_levels(["solver", "c0", "delta"]).itertuples()
     ]
     header = ["solver", "c0", "delta", "error rate", "mean width", "mean draws"]
-    return f"Brackets that miss R, in {result.sizes['run']} runs\n{text.table(header, rows)}"
+    return f"Brackets that miss R, in {result.sizes['run']} runs\n{plotting.table(header, rows)}"
 
 
 def plot(result):
-    from probmech.report import style
-
-    figure, ax = style.canvas()
+    figure, ax = plotting.canvas()
     rates = result.error_rate.stack(case=["c0", "delta"])
     places, width = np.arange(rates.sizes["case"]), 0.8 / len(rates)
     for index, rate in enumerate(rates):
         centres = places + (index + 0.5) * width - 0.4
-        bars = ax.bar(centres, rate, width, color=style.PALETTE[index], label=rate.solver.item())
+        bars = ax.bar(centres, rate, width, color=plotting.colour(index), label=rate.solver.item())
         ax.bar_label(bars, fmt="%.3g", fontsize="x-small")
     ax.set_xticks(places, [f"C₀ = {c:g}\nδ = {d:g}" for c, d in rates.case.values])
     ax.set(ylabel="share of brackets that miss R", ylim=(0, None))
     ax.set_title(f"Error rates in {result.sizes['run']} runs, which may be as high as δ")
-    style.legend(ax)
+    plotting.legend(ax)
     return figure

@@ -12,7 +12,7 @@ import xarray as xr
 from testbed import AS_PRINTED, exact_mean, margin
 
 import probmech as pb
-from probmech.core import text
+from probmech import plotting
 from probmech.core.provenance import stamp
 from probmech.core.validation import count, progress_bar, seed_sequence
 
@@ -66,19 +66,17 @@ def summary(result):
         for name, means, errors in zip(mean.solver.values, mean.values, error.values, strict=True)
     ]
     title = f"Average regret after T draws: mean ± standard error of {result.sizes['run']} runs"
-    return f"{title}\n{text.table(['T', *(f'{t:,}' for t in mean.draws.values)], rows)}"
+    return f"{title}\n{plotting.table(['T', *(f'{t:,}' for t in mean.draws.values)], rows)}"
 
 
 def plot(result):
-    from probmech.report import style
-
-    figure, ax = style.canvas()
+    figure, ax = plotting.canvas()
     means, errors = mean_and_error(result)
     for index, (mean, error) in enumerate(zip(means, errors, strict=True)):
-        line = style.series(index) | {"markevery": 0.12}
+        line = plotting.series(index) | {"markevery": 0.12}
         ax.plot(mean.draws, mean, label=mean.solver.item(), **line)
         ax.fill_between(mean.draws, mean - 2 * error, mean + 2 * error, fc=line["color"], alpha=0.2)
     ax.set(xlabel="draws T", ylabel="average regret L(T) / T", xscale="log", ylim=(0, None))
     ax.set_title(f"The testbed: mean of {result.sizes['run']} runs, ± 2 standard errors")
-    style.legend(ax)
+    plotting.legend(ax)
     return figure

@@ -103,6 +103,13 @@ def digits(value: float, count: int, *, up: bool) -> str:
 
 
 def plural(number: int, noun: str) -> str:
+    """A count with its noun.
+
+    Examples
+    --------
+    >>> plural(1500, "draw")
+    '1,500 draws'
+    """
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
@@ -133,7 +140,14 @@ def fields(entries: Iterable[tuple[str, str]]) -> str:
 def table(
     header: Sequence[object], rows: Sequence[Sequence[object]], most: int | None = None
 ) -> str:
-    """Aligned columns. Past `most` rows, the middle ones are left out and counted."""
+    """Aligned columns. Past `most` rows, the middle ones are left out and counted.
+
+    Examples
+    --------
+    >>> print(table(["rule", "R"], [["Borda", 0.25]]))
+      rule   R
+      Borda  0.25
+    """
     hidden = 0 if most is None else max(len(rows) - most, 0)
     head = (len(rows) - hidden + 1) // 2
     cells = [

@@ -9,8 +9,10 @@ from typing import Any
 
 import matplotlib.figure
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from numpy.typing import ArrayLike
 
 from probmech.core.text import shorten
 
@@ -53,7 +55,13 @@ class Figure(matplotlib.figure.Figure):
 def panels(
     rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (7.5, 4.5), **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A new figure of `size` inches, and its axes in reading order. `options` go to `subplots`."""
+    """A new figure of `size` inches, and its axes in reading order. `options` go to `subplots`.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> figure, (left, right) = plotting.panels(1, 2, size=(9, 4), sharey=True)
+    """
     figure = Figure(figsize=size, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for ax in axes:
@@ -64,7 +72,13 @@ def panels(
 
 
 def canvas(ax: Axes | None = None, size: tuple[float, float] = (7.5, 4.5)) -> tuple[Any, Axes]:
-    """The user's axes and their figure, or else new ones."""
+    """The user's axes and their figure, or else new ones.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> figure, ax = plotting.canvas()
+    """
     if ax is not None:
         whole: Any = ax.figure.figure  # also from a subfigure
         if whole.canvas.manager and "inline" in matplotlib.get_backend():
@@ -82,16 +96,42 @@ def _shown(figure: Any, **_: Any) -> dict[str, Any]:
     return {}
 
 
-def escape(value: Any, width: int = 40) -> str:
-    """A user's label as plain text, wrapped at `width`. Matplotlib reads $...$ as a formula."""
+def escape(value: object, width: int = 40) -> str:
+    r"""A user's label as plain text, wrapped at `width`. Matplotlib reads $...$ as a formula.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> print(plotting.escape("from $1 to $2"))
+    from \$1 to \$2
+    """
     lines = textwrap.wrap(shorten(value, 3 * width), width)
     return "\n".join(lines).replace("$", r"\$")
 
 
+def colour(index: int) -> str:
+    """A colour of Okabe and Ito's palette: blue, vermilion, green, orange, purple, sky, black.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> plotting.colour(0)
+    '#0072B2'
+    """
+    return PALETTE[index % len(PALETTE)]
+
+
 def series(index: int) -> dict[str, Any]:
-    """Colour, marker and dashes of one line among several, distinct in black and white too."""
+    """Colour, marker and dashes of one line among several, distinct in black and white too.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> figure, ax = plotting.canvas()
+    >>> lines = ax.plot([0, 1], [1, 0], **plotting.series(0))
+    """
     return {
-        "color": PALETTE[index % len(PALETTE)],
+        "color": colour(index),
         "marker": _MARKERS[index % len(_MARKERS)],
         "linestyle": _DASHES[index // len(PALETTE) % len(_DASHES)],
         # Once colours repeat, large hollow markers keep coinciding lines both visible.
@@ -100,10 +140,16 @@ def series(index: int) -> dict[str, Any]:
     }
 
 
-def legend(ax: Axes, handles: Iterable[Any] | None = None, title: str | None = None) -> None:
+def legend(ax: Axes, handles: Iterable[Artist] | None = None, title: str | None = None) -> None:
     """A legend beside the axes, where it hides no data.
 
     Pass the `handles` if users chose their labels: Matplotlib skips those that start with "_".
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> figure, ax = plotting.canvas()
+    >>> plotting.legend(ax, ax.plot([0, 1], label="Boston"), title="mechanism")
     """
     handles = ax.get_legend_handles_labels()[0] if handles is None else list(handles)
     ax.legend(
@@ -119,13 +165,22 @@ def legend(ax: Axes, handles: Iterable[Any] | None = None, title: str | None = N
     )
 
 
-def name_ticks(axis: Axis, labels: Sequence[Any] | np.ndarray, most: int = 40, **text: Any) -> None:
+def name_ticks(
+    axis: Axis, labels: Sequence[object] | np.ndarray, most: int = 40, **text: Any
+) -> None:
     """Label positions 0, 1, ... of an axis, or evenly spaced ones if there are too many."""
     positions = range(0, len(labels), max(math.ceil(len(labels) / most), 1))
     axis.set_ticks(positions, [escape(labels[at]) for at in positions], **text)
 
 
-def band(ax: Axes, x: Any, lower: Any, upper: Any, colour: str) -> None:
-    """Shade between two bounds. The uprights show them where a point has no neighbour."""
+def band(ax: Axes, x: ArrayLike, lower: ArrayLike, upper: ArrayLike, colour: str) -> None:
+    """Shade between two bounds. The uprights show them where a point has no neighbour.
+
+    Examples
+    --------
+    >>> from probmech import plotting
+    >>> figure, ax = plotting.canvas()
+    >>> plotting.band(ax, [0, 1], [0.2, 0.4], [0.3, 0.5], plotting.colour(0))
+    """
     ax.fill_between(x, lower, upper, color=colour, alpha=0.18, linewidth=0)
     ax.vlines(x, lower, upper, color=colour, alpha=0.5, linewidth=0.9)
