@@ -11,10 +11,9 @@ from jax.typing import ArrayLike
 
 from probmech.core.requirements import is_traced, require
 from probmech.game.game import Game
+from probmech.game.short_rankings import BLANK, ShortRankings
 from probmech.game.spaces import Finite, Rankings
 from probmech.protocol import ModelError
-
-BLANK = -1  # fills the end of a short list
 
 
 def numbers(name: str, given: ArrayLike) -> jax.Array | np.ndarray:
@@ -71,10 +70,12 @@ def read_rankings(
     lists = _as_table(rankings)
     space = game.actions if game else None
     declared = isinstance(space, Finite) and space.shape == lists.shape[1:]
-    if isinstance(space, Rankings) and declared and items in (None, space.n) and is_traced(lists):
-        return jnp.asarray(lists), space.n  # a margin checks each action against the space
+    if isinstance(space, Rankings | ShortRankings) and declared and items in (None, space.n):
+        if is_traced(lists):
+            return jnp.asarray(lists), space.n  # a margin checks each action against the space
+        items = space.n
     if items is None and isinstance(space, Finite) and declared:
-        items = space.n if isinstance(space, Rankings) else _count(space.values, noun, hint)
+        items = _count(space.values, noun, hint)
     if items is None:
         items = lists.shape[1] if is_traced(lists) else _count(np.asarray(lists), noun, hint)
     require(

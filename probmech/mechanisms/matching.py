@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from probmech.core.requirements import is_traced, require
 from probmech.game.game import Function, Game
 from probmech.game.keywords import keywords, name_of
+from probmech.game.short_rankings import BLANK
 from probmech.mechanisms import admissions
-from probmech.mechanisms.inputs import BLANK, in_order, numbers, read_rankings
+from probmech.mechanisms.inputs import in_order, numbers, read_rankings
 from probmech.mechanisms.ranked import RankingWorld, items_in, ranking_game, worth
 from probmech.mechanisms.ties import lottery
 from probmech.protocol import ModelError

@@ -29,7 +29,12 @@ def revenue(types: jax.Array, outcome: object) -> jax.Array:
         raise ModelError(
             f"revenue needs an outcome with payments in `paid`; {type(outcome).__name__} has none."
         )
-    return outcome.paid.sum()
+    return _total(outcome.paid)
+
+
+def _total(values: object) -> jax.Array:
+    """The sum of an array, or of a dict of them by role."""
+    return sum((jnp.sum(own) for own in jax.tree.leaves(values)), start=jnp.zeros((), int))
 
 
 def _utilities(game: Game, types: jax.Array, outcome: object) -> jax.Array:
@@ -50,7 +55,7 @@ def welfare(types: jax.Array, outcome: object, *, game: Game) -> jax.Array:
     0.75
     """
     collected = revenue(types, outcome) if hasattr(outcome, "paid") else 0.0
-    return _utilities(game, types, outcome).sum() + collected
+    return _total(_utilities(game, types, outcome)) + collected
 
 
 def mean_welfare(types: jax.Array, outcome: object, *, game: Game) -> jax.Array:
@@ -64,7 +69,8 @@ def mean_welfare(types: jax.Array, outcome: object, *, game: Game) -> jax.Array:
     >>> float(pb.mechanisms.mean_welfare([0.25, 0.75], sale, game=game))
     0.375
     """
-    return welfare(types, outcome, game=game) / len(types)
+    agents = sum(role.n for role in game.roles.values()) if game.roles else len(types)
+    return welfare(types, outcome, game=game) / agents
 
 
 def efficiency(

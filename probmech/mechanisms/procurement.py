@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from probmech.core.validation import number
 from probmech.game.game import Game
-from probmech.game.spaces import Interval
+from probmech.game.spaces import Finite, Interval
 from probmech.mechanisms.inputs import amount, one_each
 from probmech.protocol import ModelError
 
@@ -34,7 +34,7 @@ class WageWorld(Protocol):
     def params(self) -> Mapping[str, ArrayLike]: ...
 
     @property
-    def types(self) -> Interval: ...
+    def types(self) -> Finite | Interval: ...
 
     def __call__(self, *args: Any, **params: Any) -> jax.Array: ...
 
@@ -57,6 +57,18 @@ def profit(wages: jax.Array, outcome: Hiring) -> jax.Array:
     return outcome.payments - wages * outcome.hired
 
 
+def _bids(world: WageWorld) -> Interval:
+    """What a worker may ask for: any wage, even where only a few occur."""
+    wages = world.types if isinstance(world, WageWorld) else None
+    if isinstance(wages, Interval):
+        return wages
+    if not isinstance(wages, Finite) or wages.shape or wages.values.min() < 0:
+        raise ModelError(
+            f"Expected a world of wages, such as pb.worlds.BetaWages(300), got {world!r}."
+        )
+    return Interval(0, float(wages.values.max()))
+
+
 def hiring_game(
     world: WageWorld,
     mechanism: Callable[..., Hiring],
@@ -64,18 +76,15 @@ def hiring_game(
     most_paid: float | Callable[..., float],
 ) -> Game:
     """A game whose workers name their wages. `most_paid` bounds one payment."""
-    if not (isinstance(world, WageWorld) and isinstance(world.types, Interval)):
-        raise ModelError(
-            f"Expected a world of wages, such as pb.worlds.BetaWages(300), got {world!r}."
-        )
+    bids = _bids(world)
     number("budget", budget, 0, above=True)
     return Game(
         world=world,
         mechanism=mechanism,
         utility=profit,
-        utility_bounds=(-world.types.high, most_paid),
+        utility_bounds=(-bids.high, most_paid),
         types=world.types,
-        actions=world.types,
+        actions=bids,
         params={**world.params, "budget": float(budget)},  # type: ignore[arg-type]
     )
 
@@ -140,6 +149,6 @@ def bfm_game(world: WageWorld, budget: float) -> Game:
 
     # If everyone is hired, each is paid an equal share; otherwise no more than a loser's bid.
     def most_paid(*, budget: float) -> float:
-        return max(budget / world.n, world.types.high)
+        return max(budget / world.n, _bids(world).high)
 
     return hiring_game(world, bfm, budget, most_paid)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from probmech.game.game import Function, Game
+from probmech.game.short_rankings import ShortRankings
 from probmech.game.spaces import Rankings
 from probmech.protocol import ModelError
 
@@ -17,7 +18,7 @@ class RankingWorld(Protocol):
     """What the ready games need of a world. `pb.worlds.Preferences` is one."""
 
     n: int
-    types: Rankings
+    types: Rankings | ShortRankings
     params: dict[str, np.ndarray]
 
     def __call__(self, *, popularity: ArrayLike | None = None) -> jax.Array: ...
@@ -25,7 +26,9 @@ class RankingWorld(Protocol):
 
 def items_in(world: RankingWorld) -> int:
     """How many items a world ranks, which is checked to be one of rankings."""
-    if not (hasattr(world, "n") and isinstance(getattr(world, "types", None), Rankings)):
+    if not (
+        hasattr(world, "n") and isinstance(getattr(world, "types", None), Rankings | ShortRankings)
+    ):
         raise ModelError(
             "This game needs a world of rankings, such as pb.worlds.Preferences(5, 3), got "
             f"{world!r}. For a world of your own, pass the mechanism to pb.Game."
@@ -64,6 +67,7 @@ def ranking_game(
         actions=world.types,
         params={**world.params, **params, "utilities": by_place},
         focal=[0] if symmetric else None,
+        symmetric=symmetric,
     )
 
 

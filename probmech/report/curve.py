@@ -22,14 +22,18 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
     ]
     header = ["γ", "verdict", "lowest constraint", "mean margin", "band"]
     title = f"Mean margins of {text.plural(len(labels), 'constraint')}"
+    verdict = "Holds: every band lies at or above 0. Fails: some band lies below 0."
+    if _is_exact(result):  # the band is only the rounding error
+        header, cells = header[:-1], [row[:-1] for row in cells]
+        verdict = "Holds: no mean is below 0. Fails: some mean is."
     entries = [
-        ("Verdict", "Holds: every band lies at or above 0. Fails: some band lies below 0."),
+        ("Verdict", verdict),
         ("Scope", "Nothing is claimed between these levels; pb.robustness brackets R."),
         *notes_of(result),
     ]
     return "\n".join(
         [
-            f"{title} at {text.plural(len(cells), 'level')}, with a {_band_name(result)}.",
+            f"{title} at {text.plural(len(cells), 'level')}, {_how(result)}.",
             text.table(header, cells, rows),
             "",
             text.fields(entries),
@@ -47,7 +51,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
     handles = lines.draw(ax, levels_of(result), mean, labels, order, band=(lower, upper))
     if needs_legend:
         style.legend(ax, handles)
-    ax.set_title(f"Mean margins, with a {_band_name(result)}")
+    ax.set_title(f"Mean margins, {_how(result)}")
     return figure
 
 
@@ -58,9 +62,15 @@ def _tables(result: xr.Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, lis
     return mean, lower, upper, labels
 
 
-def _band_name(result: xr.Dataset) -> str:
+def _is_exact(result: xr.Dataset) -> bool:
+    return record(result).get("options", {}).get("method") == "exact"
+
+
+def _how(result: xr.Dataset) -> str:
+    if _is_exact(result):
+        return "by exact enumeration"
     delta = record(result).get("options", {}).get("delta")
-    return "band" if delta is None else f"simultaneous {text.percent(1 - delta)} band"
+    return "with a band" if delta is None else f"with a simultaneous {text.percent(1 - delta)} band"
 
 
 def _verdict(

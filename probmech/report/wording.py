@@ -56,6 +56,11 @@ def method_names(methods: Iterable[str]) -> str:
 
 
 def assumption(resolution: float) -> str:
+    if resolution == 0:
+        return (
+            "Nothing between levels: under worst-case agents no mean rises with γ, so no dip can "
+            "hide."
+        )
     if math.isnan(resolution):
         return "CABS takes the mean margin to be continuous and to cross 0 at most once."
     return (

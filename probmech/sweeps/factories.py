@@ -21,12 +21,11 @@ def factory_of(build: Any, names: Iterable[str]) -> Factory:
         _check_arguments(build, names)
         return build
     margins = check.margins(build)
-    known = list(parameters_of(margins))
+    known = list(dict.fromkeys([*parameters_of(margins), *_tolerances(margins)]))
     if unknown := [name for name in names if name not in known]:
         raise ValueError(
             f"No margin has a parameter {unknown[0]!r}. Known parameters: {known}. To vary "
-            + "epsilon, use pb.epsilon_curve. To vary " * (unknown[0] == "epsilon")
-            + "anything else, pass a function that builds the margins."
+            "anything else, pass a function that builds the margins."
         )
     return partial(with_params, margins)
 
@@ -40,7 +39,18 @@ def share_of(margin: Margin, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in margin.params}
 
 
+def _tolerances(margins: Sequence[Margin]) -> list[str]:
+    """`epsilon` counts as a parameter of incentive margins, unless some margin has a real one."""
+    free = "epsilon" not in parameters_of(margins)
+    return ["epsilon"] if free and any(hasattr(own, "with_epsilon") for own in margins) else []
+
+
 def with_params(margins: Sequence[Margin], /, **values: Any) -> list[Margin]:
+    if "epsilon" in values and _tolerances(margins):
+        margins = [
+            own.with_epsilon(values["epsilon"]) if hasattr(own, "with_epsilon") else own
+            for own in margins
+        ]
     return [margin.with_params(**share_of(margin, values)) for margin in margins]
 
 

@@ -178,3 +178,17 @@ def test_nine_schools_of_unequal_popularity_are_sampled():
     )
     result = pb.robustness(margin, delta=0.001, width=0.05)
     assert result.lower <= 0.5 <= result.upper  # welfare is 1 - gamma / 2
+
+
+def test_the_ready_games_take_a_sample_of_short_lists_or_of_wages():
+    lists = pb.worlds.Empirical([[2, 0], [2]], 2)
+    game = m.school_choice_game(lists, m.deferred_acceptance)
+    margin = pb.performance_margin(
+        game, pb.agents.rational, m.mean_welfare, threshold=0, bounds=(0, 1)
+    )
+    assert mean_of(margin) == pytest.approx((1 + 0.5 / 2) / 2)
+    game = m.bfm_game(pb.worlds.Empirical([1.0, 3.0], 2), budget=2)
+    margin = pb.performance_margin(
+        game, pb.agents.rational, m.recruited, threshold=0, bounds=(0, 2)
+    )
+    assert mean_of(margin) == pytest.approx(1)

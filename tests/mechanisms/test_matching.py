@@ -1,11 +1,13 @@
 import itertools
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matching.games import HospitalResident
+from scipy import stats
 
 import probmech as pb
 from probmech import mechanisms as m
@@ -141,3 +143,26 @@ def test_popular_items_follow_plackett_luce():
 def test_mistakes_name_their_cure(mistake, cure):
     with pytest.raises(pb.ModelError, match=cure):
         mistake()
+
+
+def test_welfare_and_revenue_add_up_over_roles():
+    roles = {"buyer": pb.Role(2), "seller": pb.Role(1)}
+    game = pb.Game(world=dict, mechanism=dict, utility=lambda types, _: types, roles=roles)
+    types = {"buyer": np.array([1.0, 2.0]), "seller": np.array([4.0])}
+    outcome = SimpleNamespace(paid={"buyer": np.array([3.0, 0.0]), "seller": np.array([-1.0])})
+    assert m.revenue(types, outcome) == 2
+    assert m.mean_welfare(types, outcome, game=game) == 3
+
+
+def test_an_election_too_large_to_enumerate_is_counted():
+    game = m.voting_game(Preferences(31, 2), m.plurality)
+    margin = pb.performance_margin(
+        game,
+        pb.agents.constant([0, 1]),
+        lambda _, result: 1.0 * result.winner,
+        threshold=0.1,
+        bounds=(0, 1),
+    )
+    result = pb.robustness(margin)
+    assert result.method == "exact"
+    assert stats.binom.sf(15, 31, (1 - result.upper.item()) / 2) == pytest.approx(0.1)

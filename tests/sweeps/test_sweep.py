@@ -162,3 +162,10 @@ def test_mistakes_are_refused_before_any_point_runs(build, grid, options, messag
 def test_a_huge_grid_is_refused_before_it_is_listed(grid):
     with pytest.raises(ValueError, match="the limit is 1,000,000"):
         pb.sweep(lambda a, b=0: 1 / 0, grid)
+
+
+def test_epsilon_is_swept_like_a_parameter():
+    game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState(prior=0.3))
+    margin = pb.incentive_margin(game, pb.agents.bad_mouther)
+    result = pb.sweep(margin, {"epsilon": [0, 0.32], "prior": [0.5]})
+    assert result.upper.values.ravel() == pytest.approx([1 - 1 / 1.36, 1 - 0.68 / 1.36], abs=1e-6)
