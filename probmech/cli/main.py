@@ -44,44 +44,78 @@ def _settings(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> 
     return {name.strip(): value for name, _, value in split}
 
 
+def _study_options(command: Callable[..., None]) -> Callable[..., None]:
+    """What `run` and `design` both take."""
+    options = [
+        click.argument("path", metavar="STUDY.py", type=_FILE),
+        click.option(
+            "--out",
+            metavar="DIR",
+            type=click.Path(file_okay=False, path_type=Path),
+            default=".",
+            help="The folder for the result and its figure; by default the current one.",
+        ),
+        click.option("--seed", metavar="N", type=click.IntRange(0), help="The seed; 0 by default."),
+        click.option(
+            "--set",
+            "settings",
+            metavar="NAME=VALUE",
+            multiple=True,
+            callback=_settings,
+            help="An argument of the study, a parameter of its margins, or an option of the "
+            "solver. May be repeated.",
+        ),
+        click.option(
+            "--workers", metavar="N", type=click.IntRange(1), help="Work in N local processes."
+        ),
+        click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask scheduler."),
+        _traceback_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @main.command(short_help="Run a study, print its summary, and save its result and figure.")
-@click.argument("path", metavar="STUDY.py", type=_FILE)
-@click.option(
-    "--out",
-    metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=".",
-    help="The folder for STUDY.nc and STUDY.png; by default the current one.",
-)
-@click.option("--seed", metavar="N", type=click.IntRange(0), help="The seed; 0 by default.")
-@click.option(
-    "--set",
-    "settings",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_settings,
-    help="An argument of the study, a parameter of its margins, or an option of pb.robustness. "
-    "May be repeated.",
-)
-@click.option(
-    "--workers", metavar="N", type=click.IntRange(1), help="Run sweeps in N local processes."
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Run sweeps on this Dask scheduler.")
-@_traceback_option
-def run(
-    path: Path,
-    out: Path,
-    seed: int | None,
-    settings: dict[str, str],
-    workers: int | None,
-    scheduler: str | None,
-    verbose: bool,
-) -> None:
+@_study_options
+def run(**options: Any) -> None:
     """Run STUDY.py, print its summary, and save STUDY.nc and STUDY.png.
 
     The file defines `margin` or `margins`, or a function `study` that returns a result or margins.
     Ctrl-C keeps the valid bracket, or the points of a sweep, reached so far.
     """
+    _work(ranges=None, **options)
+
+
+@main.command(short_help="Choose the parameters that make a study's margins most robust.")
+@click.option(
+    "--range",
+    "ranges",
+    metavar="NAME=LOW,HIGH",
+    multiple=True,
+    callback=_settings,
+    help="A parameter to choose, and its range. May be repeated.",
+)
+@_study_options
+def design(**options: Any) -> None:
+    """Design the margins of STUDY.py, and save STUDY-design.nc and STUDY-design.png.
+
+    The file may define `ranges` too. If it defines a margin `maximize`, then --set gamma=... gives
+    the price of robustness. Ctrl-C keeps the best design so far.
+    """
+    _work(**options)
+
+
+def _work(
+    path: Path,
+    out: Path,
+    seed: int | None,
+    settings: dict[str, str],
+    ranges: dict[str, str] | None,
+    workers: int | None,
+    scheduler: str | None,
+    verbose: bool,
+) -> None:
     if workers and scheduler:
         raise click.UsageError("Give --workers or --scheduler, not both.")
     if seed is not None and "seed" in settings:
@@ -91,12 +125,15 @@ def run(
         from probmech.core.files import prepare_folder
 
         prepare_folder(out)
-        namespace = study.load(path)
+        namespace, name = study.load(path), path.stem
+        asked = {"file": path.name, "seed": seed, "set": settings}
         with _executor(workers, scheduler) as executor:
-            result = study.run(namespace, settings, seed, executor)
-        result.attrs["study"] = json.dumps({"file": path.name, "seed": seed, "set": settings})
-        succeeded = _deliver(result, namespace, out, path.stem, verbose)
-    if _anywhere(result, "stopped", "interrupted"):
+            result = study.run(namespace, settings, seed, executor, ranges)
+        if ranges is not None:  # the study's own summary and plot are those of another result
+            namespace, name, asked = {}, f"{name}-design", asked | {"range": ranges}
+        result.attrs["study"] = json.dumps(asked)
+        succeeded = _deliver(result, namespace, out, name, verbose)
+    if any(_anywhere(result, name, "interrupted") for name in ("stopped", "design_stopped")):
         sys.exit(_INTERRUPTED)
     if not succeeded or _anywhere(result, "status", "error"):
         sys.exit(_FAILED)

@@ -46,6 +46,14 @@ def for_parameter(name: str, text: str, current: object) -> object:
     return _literal(text) if one_number else _like(current, name, text)
 
 
+def for_range(name: str, text: str) -> object:
+    """The two ends in `text`, each a number or a list."""
+    ends = _literal(text)
+    if not (isinstance(ends, list | tuple) and len(ends) == 2) or re.search(r",0\d", text):
+        raise SettingError(f"--range {name}: write LOW,HIGH, as in 0,1000, not {text!r}.")
+    return ends
+
+
 def _kinds(annotation: object) -> list[str]:
     """The names of the types in an annotation, other than None."""
     if annotation is inspect.Parameter.empty:
@@ -53,7 +61,11 @@ def _kinds(annotation: object) -> list[str]:
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     text = re.sub(r"\[.*\]", "", re.sub(r"^(?:typing\.)?Optional\[(.*)\]$", r"\1", text))
     names = [part.strip().rpartition(".")[2] for part in text.split("|")]
-    return ["list" if name in ("tuple", "Sequence") else name for name in names if name != "None"]
+    return [
+        "list" if name in ("tuple", "Sequence", "Iterable") else name
+        for name in names
+        if name != "None"
+    ]
 
 
 def _like(example: object, name: str, text: str) -> object:

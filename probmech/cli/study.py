@@ -12,8 +12,9 @@ from typing import Any
 import cloudpickle
 import xarray as xr
 
-from probmech.cli.settings import for_argument, for_parameter
+from probmech.cli.settings import for_argument, for_parameter, for_range
 from probmech.core import validation as check
+from probmech.protocol import Margin
 from probmech.solvers.robustness import robustness
 from probmech.sweeps.factories import is_factory, parameters_of, with_params
 
@@ -44,9 +45,16 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def run(
-    namespace: Mapping[str, Any], settings: Mapping[str, str], seed: int | None, executor: Any
+    namespace: Mapping[str, Any],
+    settings: Mapping[str, str],
+    seed: int | None,
+    executor: Any,
+    ranges: Mapping[str, str] | None = None,
 ) -> xr.Dataset | xr.DataTree:
-    """Call the study, or solve its margins. `settings` are as typed on the command line."""
+    """Call the study, or solve its margins; or, given `ranges`, design them.
+
+    `settings` and `ranges` are as typed on the command line.
+    """
     entry = next((name for name in _ENTRIES if name in namespace), None)
     if entry is None:
         raise StudyError(
@@ -59,6 +67,10 @@ def run(
     if is_factory(found):
         arguments = list(_arguments(found))
         found = _call(found, left, offered)
+    if ranges is not None:
+        return _design(
+            namespace, found, ranges, left, arguments, {"seed": seed or 0, "executor": executor}
+        )
     if isinstance(found, xr.DataArray):
         found = found.to_dataset(name=found.name or "value")
     if isinstance(found, xr.Dataset | xr.DataTree):
@@ -100,7 +112,7 @@ def _call(study: Callable[..., Any], left: dict[str, str], offered: dict[str, An
     return study(**given)
 
 
-def _margins(found: Any, entry: str) -> list[Any]:
+def _margins(found: object, entry: str) -> list[Margin]:
     try:
         return check.margins(found)
     except TypeError:
@@ -111,16 +123,57 @@ def _margins(found: Any, entry: str) -> list[Any]:
 
 
 def _solve(
-    margins: list[Any], settings: Mapping[str, str], arguments: list[str], seed: int | None
+    margins: list[Margin], settings: Mapping[str, str], arguments: list[str], seed: int | None
 ) -> xr.Dataset:
+    changed, options = _sort_out(settings, margins, _arguments(robustness), arguments)
+    return robustness(*with_params(margins, **changed), **{"seed": seed or 0, **options})
+
+
+def _design(
+    namespace: Mapping[str, Any],
+    found: object,
+    typed: Mapping[str, str],
+    settings: Mapping[str, str],
+    arguments: list[str],
+    defaults: dict[str, Any],
+) -> xr.Dataset:
+    from probmech.designer.design import design
+
+    if isinstance(found, xr.DataArray | xr.Dataset | xr.DataTree):
+        raise StudyError("`study` gave a result, but a design needs margins. Use `probmech run`.")
+    margins = _margins(found, "study" if arguments else "margins")
+    ranges = {**namespace.get("ranges", {}), **{k: for_range(k, text) for k, text in typed.items()}}
+    if not ranges:
+        raise StudyError(
+            "Say what to choose, with --range NAME=LOW,HIGH or a dict `ranges` in the file. The "
+            f"parameters are: {', '.join(parameters_of(margins)) or 'none'}."
+        )
+    known = {k: v for k, v in _arguments(design).items() if v.kind is v.KEYWORD_ONLY}
+    goal = _margins(namespace["maximize"], "maximize") if "maximize" in namespace else []
+    del known["maximize"]
+    changed, options = _sort_out(
+        settings, [*margins, *goal], _arguments(robustness) | known, arguments
+    )
+    if "gamma" in options:
+        if len(goal) != 1:
+            raise StudyError("--set gamma needs the file to define one margin, `maximize`.")
+        (options["maximize"],) = with_params(goal, **changed)
+    return design(with_params(margins, **changed), ranges, **defaults | options)
+
+
+def _sort_out(
+    settings: Mapping[str, str],
+    margins: list[Margin],
+    options: Mapping[str, inspect.Parameter],
+    arguments: list[str],
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that are parameters of the margins, and those that are options."""
     params = parameters_of(margins)
-    options = _arguments(robustness)
     _refuse_unknown(settings, [*arguments, *params, *options])
-    changed = {k: for_parameter(k, text, params[k]) for k, text in settings.items() if k in params}
-    values: dict[str, Any] = {
-        k: for_argument(k, text, options[k]) for k, text in settings.items() if k not in params
-    }
-    return robustness(*with_params(margins, **changed), **{"seed": seed or 0, **values})
+    return (
+        {k: for_parameter(k, text, params[k]) for k, text in settings.items() if k in params},
+        {k: for_argument(k, text, options[k]) for k, text in settings.items() if k not in params},
+    )
 
 
 def _refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 # attrs["kind"] -> the module of this package that has `summary(result)` and `plot(result)`.
 # A module may list in NEEDS the variables, with their dimensions, that it cannot do without;
-# `...` among the dimensions allows any others.
+# `...` among the dimensions allows any others. Or it may have a test, `suits(result)`.
 KINDS = {
     "allocation": "allocation",
     "behaviour": "check_agent",
     "compare": "compare",
+    "design": "design",
     "fit": "fit",
     "posterior": "posterior",
     "sensitivity": "sensitivity",
@@ -80,7 +81,8 @@ def has_numbers(result: Result) -> bool:
 def _module(result: Result) -> ModuleType:
     if name := KINDS.get(str(result.attrs.get("kind"))):
         module = import_module(f"probmech.report.{name}")
-        if all(_has(result, *needed) for needed in getattr(module, "NEEDS", {}).items()):
+        has_all = all(_has(result, *needed) for needed in getattr(module, "NEEDS", {}).items())
+        if has_all and (not hasattr(module, "suits") or module.suits(result)):
             return module
     return import_module(f"probmech.report.{_recognise(result)}")
 

@@ -327,3 +327,40 @@ def test_ctrl_c_saves_the_bracket_reached_so_far(tmp_path):
     assert process.returncode == 130
     assert b"interrupted" in printed
     assert 0.2 < result.lower <= 0.37 <= result.upper < 0.5
+
+
+def design(source, *arguments):
+    Path("study.py").write_text(source)
+    return CliRunner().invoke(main, ["design", "study.py", *arguments], catch_exceptions=False)
+
+
+def test_a_design_is_printed_saved_and_drawn(run):
+    done = design(MARGIN, "--range", "root=0,0.75", "--set", "max_evaluations=1e3")
+    result = pb.load("study-design.nc")
+    assert (done.exit_code, done.stdout) == (0, pb.summary(result) + "\n")
+    assert result.root == 0.75
+    assert Path("study-design.png").exists()
+
+
+def test_a_file_may_give_the_ranges_and_an_objective(run):
+    source = MARGIN + "ranges = {'root': (0, 1)}\n"
+    assert "`maximize`" in design(source, "--set", "gamma=0.2").stderr
+    source += (
+        "maximize = pb.model_margin(lambda g, *, root: -root, bounds=(-1, 1), params=margin.params)"
+    )
+    assert design(source, "--set", "gamma=0.2,0.4").exit_code == 0
+    assert pb.load("study-design.nc").root.values == pytest.approx([0.2, 0.4], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "parameters are: root"),
+        (["--range", "root=0,1,000"], "LOW,HIGH"),
+        (["--range", "root=1,0"], "reversed"),
+    ],
+)
+def test_a_design_needs_proper_ranges(run, arguments, message):
+    done = design(MARGIN, *arguments)
+    assert done.exit_code == 1
+    assert message in done.stderr
