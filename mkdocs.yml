@@ -13,11 +13,13 @@ nav:
   - Modelling:
       - Concepts: concepts.md
       - Declaring: declaring.md
+      - Roles and crowds: crowds.md
       - JAX habits: jax.md
       - Extending: extending.md
   - Questions:
       - Solvers: solvers.md
       - Deviations: deviations.md
+      - The worst case: worst-case.md
       - Looking at a margin: margins.md
       - Sweeps: sweeps.md
       - Uncertainty: uncertainty.md
@@ -29,6 +31,7 @@ nav:
       - Voting: catalogue/voting.md
       - Peer prediction: catalogue/peer-prediction.md
       - Procurement: catalogue/procurement.md
+      - Matrix games, double auctions and juries: catalogue/games.md
   - Reference:
       - Results: results.md
       - Command line: cli.md

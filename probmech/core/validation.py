@@ -64,10 +64,16 @@ def levels(gamma: Any) -> Floats:
     return values
 
 
+def is_margin(given: object) -> bool:
+    """`isinstance` would evaluate the properties on Python 3.11, and `small` is slow."""
+    methods = "sampler", "expectation", "with_params"
+    return not isinstance(given, type) and all(hasattr(given, name) for name in methods)
+
+
 def margins(given: Any) -> list[Margin]:
     """One margin, or a list or tuple of them, as a list."""
     found = list(given) if isinstance(given, list | tuple) else [given]
-    if not found or not all(isinstance(margin, Margin) for margin in found):
+    if not found or not all(map(is_margin, found)):
         shown = repr(given) if "\n" not in repr(given) else f"a {type(given).__name__}"
         raise TypeError(
             f"Expected one or more margins, got {shown}. Make one with pb.incentive_margin, "

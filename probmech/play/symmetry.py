@@ -26,7 +26,7 @@ from probmech.play.conditioning import find_dependencies
 from probmech.play.own_noise import mean_over_noise
 from probmech.protocol import ModelError, NotEnumerable
 
-MIN_ROUNDS, MAX_ROUNDS, PROBE_WORK = 32, 4096, 2**24
+MIN_ROUNDS, MAX_ROUNDS, PROBE_WORK = 32, 2048, 2**23
 COMMON_ACTIONS = 3  # which several agents may take at once, so that there are ties
 SURE = 7  # standard errors
 
@@ -49,10 +49,10 @@ def not_symmetric(evidence: str) -> ModelError:
 
 
 def examine(game: Game, params: Params, cache: Cache) -> Finding:
-    """Look at every role of the game, at `params`."""
+    """Look at the members of the game's role, or else of every role, at `params`."""
     values = params.copy()
     probe = cache.get("symmetry", values, lambda: _Probe(game.of_role(None), values))
-    findings = [probe.examine(own, values) for own in game.role_games]
+    findings = [probe.finding(own, values) for own in ([game] if game.role else game.role_games)]
     return next((found for found in findings if found.refutation), min(findings))
 
 
@@ -91,6 +91,7 @@ class _Probe:
 
     def __init__(self, game: Game, params: dict[str, np.ndarray]) -> None:
         self._game = game
+        self._findings: dict[tuple[object, ...], Finding] = {}
         self._feeding = {own.role: _sites_behind_types(own) for own in game.role_games}
         try:
             self._averaged = True
@@ -122,7 +123,13 @@ class _Probe:
         found = mean_over_noise(trace, utilities) if self._averaged else utilities(trace)
         return sampled.types, found
 
-    def examine(self, game: Game, params: dict[str, np.ndarray]) -> Finding:
+    def finding(self, game: Game, params: dict[str, np.ndarray]) -> Finding:
+        key = game.role, *(np.asarray(value).tobytes() for value in params.values())
+        if key not in self._findings:
+            self._findings[key] = self._examine(game, params)
+        return self._findings[key]
+
+    def _examine(self, game: Game, params: dict[str, np.ndarray]) -> Finding:
         before = self._play(params, self._bits)
         count, rounds = game.own(before[1]).shape
         if count == 1:

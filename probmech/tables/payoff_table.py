@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from probmech.engine.jaxpr import queries
 from probmech.engine.jaxpr.entrywise import reached_entries
-from probmech.engine.jaxpr.rounding_error import rounding_errors
+from probmech.engine.jaxpr.rounding_error import error_bounds
 from probmech.engine.tracing.program import Program, tracing
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
@@ -187,6 +187,8 @@ class Tabulator:
     def _runner(self, traced: tuple[ClosedJaxpr, Any], count: int) -> ProfileRunner:
         closed, shapes = traced
         everyone = sum(self.world.sizes)
+        with tracing():
+            bounds = error_bounds(closed, [0])
 
         def model(trace: TraceState, _: Array, inputs: Any) -> list[Array]:
             profile = profile_of(trace, 1 + everyone)
@@ -207,7 +209,7 @@ class Tabulator:
             flat = jaxpr_as_fun(closed)(*arguments)
             values, checks = jax.tree.unflatten(jax.tree.structure(shapes), flat)
             trace.adopt(checks, live)
-            errors = rounding_errors(closed, *arguments)[0]
+            errors = jaxpr_as_fun(bounds)(*arguments)[0]
             return [jnp.where(live[..., None], x, 0) for x in (values, errors)]
 
         return ProfileRunner(Program(model, self._example, exact=False), self._example, count)

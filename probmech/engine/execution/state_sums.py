@@ -14,11 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 
 from probmech.core.numerics import MIN_LOG_SCALE, power_of_two_below, weight_rounding
 from probmech.engine.execution.enumeration import LIGHT_WORK, at_states, explain_states, stack
 from probmech.engine.jaxpr import queries
-from probmech.engine.jaxpr.rounding_error import rounding_errors
+from probmech.engine.jaxpr.rounding_error import error_bounds
 from probmech.engine.tracing.compile_cache import HEAVY, LIGHT, Compiled
 from probmech.engine.tracing.program import Output, Program, Tables, digits
 from probmech.engine.tracing.trace_state import Term
@@ -136,13 +137,10 @@ class Enumerator:
         self, gamma: Array, tables: Tables, inputs: Any, states: Array
     ) -> list[Array]:
         program = self.program
-
-        def in_state(noise: Array) -> list[Array]:
-            flat = rounding_errors(program.closed, *jax.tree.leaves((gamma, tables, inputs, noise)))
-            output = jax.tree.unflatten(jax.tree.structure(program.shapes), flat)
-            return [term.value for term in output.result]
-
-        return jax.vmap(in_state, 1, -1)(jnp.asarray(digits(states, program.bases)))
+        values = range(0, 2 * len(program.shapes.result), 2)  # each is followed by its weight
+        bounds = jaxpr_as_fun(error_bounds(program.closed, values))
+        shared, noise = jax.tree.leaves((gamma, tables, inputs)), digits(states, program.bases)
+        return jax.vmap(partial(bounds, *shared), 1, -1)(jnp.asarray(noise))
 
     def _sum(
         self, careful: bool, gamma: Array, tables: Tables, inputs: Any, shift: Shift, states: Array

@@ -5,12 +5,16 @@ The size of a result cannot tell the two apart. The steps that led to it can.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from probmech.engine.jaxpr import queries
 
 CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _MOVING = {
@@ -24,22 +28,35 @@ _SMOOTH = {
     *("logistic", "max", "min", "mul", "neg", "pow", "rsqrt", "sin", "sqrt", "square", "sub"),
     *("tanh", "convert_element_type"),
 }
+_SELECTING = {"abs", "clamp", "max", "min", "neg", "reduce_max", "reduce_min", "sort", "top_k"}
 _WHOLE = {"ceil", "floor", "round", "sign"}
 UNKNOWN_STEPS = 64  # roundings that a loop, or a step with no rule here, is taken to add up
 
 
 class _Known(NamedTuple):
     value: Any
-    error: Any  # in the value's own dtype; None unless that is a float
+    error: Any  # in the value's own dtype; None where it is surely exact
 
 
-def rounding_errors(closed: ClosedJaxpr, *args: Any) -> list[Array]:
-    """A first-order bound on the error of each result, which is 0 for one that is not a float."""
-    results = _evaluate(closed, [*map(_written, args)])
-    return [
-        jnp.zeros(jnp.shape(value)) if error is None else error.astype(float)
-        for value, error in results
-    ]
+def error_bounds(closed: ClosedJaxpr, results: Sequence[int]) -> ClosedJaxpr:
+    """A jaxpr of the same arguments, for a first-order bound on the errors of these `results`."""
+    wanted = _only(closed, [closed.jaxpr.outvars[k] for k in results])
+
+    def bounds(*args: Array) -> list[Array]:
+        found = _evaluate(wanted, [*map(_written, args)])
+        return [_error_of(own).astype(float) for own in found]
+
+    like = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in closed.in_avals]
+    traced = jax.make_jaxpr(bounds)(*like)
+    return _only(traced, traced.jaxpr.outvars)
+
+
+def _only(closed: ClosedJaxpr, outvars: Sequence[Any]) -> ClosedJaxpr:
+    return ClosedJaxpr(queries.pruned(closed.jaxpr, outvars), closed.consts)
+
+
+def _error_of(known: _Known) -> Array:
+    return lax.full_like(known.value, 0) if known.error is None else known.error
 
 
 def _is_float(value: Any) -> bool:
@@ -47,15 +64,23 @@ def _is_float(value: Any) -> bool:
 
 
 def _one_rounding(value: Any) -> Array:
-    """Whole numbers and short binary fractions are held exactly."""
-    value = jnp.asarray(value)
-    inexact = jnp.isfinite(value) & (jnp.floor(value * 1024) != value * 1024)
-    return jnp.where(inexact, abs(value) * jnp.finfo(value.dtype).eps, 0)
+    """Whole numbers and short binary fractions are held exactly. NaN and infinity count as such."""
+    typed, xp = value.dtype.type, np if isinstance(value, np.ndarray) else lax
+    scaled = value * typed(1024)
+    size = xp.abs(value) * np.finfo(value.dtype).eps
+    return (np.where if xp is np else lax.select)(
+        xp.floor(scaled) < scaled, size, xp.full_like(value, 0)
+    )
 
 
 def _written(value: Any) -> _Known:
     """A constant or an input, which stands for a decimal that someone wrote."""
-    return _Known(value, _one_rounding(value) if _is_float(value) else None)
+    if not _is_float(value):
+        return _Known(value, None)
+    if isinstance(value, jax.core.Tracer):
+        return _Known(value, _one_rounding(value))
+    error = _one_rounding(np.asarray(value))
+    return _Known(value, error if error.any() else None)
 
 
 def _evaluate(closed: ClosedJaxpr, args: Sequence[_Known]) -> list[_Known]:
@@ -65,7 +90,7 @@ def _evaluate(closed: ClosedJaxpr, args: Sequence[_Known]) -> list[_Known]:
 
     def find(var: Any) -> _Known:
         if isinstance(var, Literal):
-            return _written(jnp.asarray(var.val, var.aval.dtype))  # type: ignore[attr-defined]
+            return _written(np.asarray(var.val, var.aval.dtype))  # type: ignore[attr-defined]
         return known[var]
 
     for equation in jaxpr.eqns:
@@ -93,39 +118,48 @@ def _bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Array]:
     return result if primitive.multiple_results else [result]
 
 
-def _error(equation: JaxprEqn, operands: Sequence[_Known], result: Array, position: int) -> Array:
+def _error(equation: JaxprEqn, operands: Sequence[_Known], result: Array, position: int) -> Any:
     name, values = equation.primitive.name, [operand.value for operand in operands]
-    floats = {k: own for k, own in enumerate(operands) if own.error is not None}
+    floats = {k: own for k, own in enumerate(operands) if _is_float(own.value)}
+    inexact = {k: own for k, own in floats.items() if own.error is not None}
 
     def with_operands(changed: dict[int, Any]) -> Array:
         return _bind(equation, [changed.get(k, x) for k, x in enumerate(values)])[position]
 
     def in_a_sum(own: _Known) -> Array:
         terms = jnp.size(own.value) / max(result.size, 1) if name == "reduce_sum" else UNKNOWN_STEPS
-        return own.error + _one_rounding(own.value) * terms**0.5
+        return _error_of(own) + _one_rounding(jnp.asarray(own.value)) * terms**0.5
 
-    if name in _WHOLE:
-        return jnp.zeros_like(result)
+    def moved_by(k: int) -> Array:
+        """The change in the result that an operand's error can make."""
+        error = inexact[k].error
+        if name in ("add", "sub"):
+            return jnp.broadcast_to(error, result.shape)
+        if name in ("mul", "convert_element_type") or (name, k) == ("div", 0):
+            return _finite(lax.abs(with_operands({k: error})))
+        _, change = jax.jvp(lambda x: with_operands({k: x}), (values[k],), (error,))
+        return _finite(lax.abs(change))
+
+    is_count = name == "convert_element_type" and not floats
+    if name in _WHOLE or is_count or (name in _MOVING | _SELECTING and not inexact):
+        return None
     if name in _MOVING:
-        error = with_operands({k: own.error for k, own in floats.items()})
-    elif name in _SUMMING:
-        error = with_operands({k: in_a_sum(own) for k, own in floats.items()})
-    elif name == "dot_general" and len(floats) == 2:
+        error = with_operands({k: _error_of(own) for k, own in floats.items()})
+        return _finite(error) if name == "gather" else error  # which may fill in NaN
+    if name in _SUMMING:
+        return with_operands({k: in_a_sum(own) for k, own in floats.items()})
+    if name == "dot_general" and len(floats) == 2:
         left, right = operands
         error = with_operands({0: in_a_sum(left), 1: abs(right.value)})
-        error += with_operands({0: abs(left.value), 1: in_a_sum(right)})
-    elif name in _SMOOTH:
-        error = _one_rounding(result)
-        for k, own in floats.items():
-            _, moved = jax.jvp(lambda x, k=k: with_operands({k: x}), (own.value,), (own.error,))
-            error += _finite(abs(moved))
-    else:
-        error = UNKNOWN_STEPS * _one_rounding(result)
-        for own in floats.values():
-            error += jnp.max(own.error, initial=0).astype(result.dtype)
-    return _finite(error)
+        return _finite(error + with_operands({0: abs(left.value), 1: in_a_sum(right)}))
+    if name in _SMOOTH:
+        own_rounding = [] if name in _SELECTING else [_one_rounding(result)]
+        return reduce(lax.add, [*own_rounding, *map(moved_by, inexact)])
+    error = _one_rounding(result) * (0 if name in _SELECTING else UNKNOWN_STEPS)
+    largest = (jnp.max(own.error, initial=0).astype(result.dtype) for own in inexact.values())
+    return error + sum(largest)
 
 
 def _finite(error: Array) -> Array:
     """Where a value is infinite or NaN it is masked or refused, so its error does not matter."""
-    return jnp.where(jnp.isfinite(error), error, 0)
+    return lax.select(lax.is_finite(error), error, lax.full_like(error, 0))
