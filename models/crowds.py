@@ -2,10 +2,10 @@
 
     probmech run models/crowds.py
 
-A share gamma of a jury vote 0 whatever they saw. The verdict gains from size, and the jurors'
-incentives lose: a vote counts only when the rest are tied, and in a large jury a tie among biased
-voters says more about the state than one's own signal does. Paying for agreement with the majority
-makes every vote count, and its incentives hardly depend on the size.
+A share gamma of a jury vote 0 whatever they saw. The verdict survives about 0.3 at any size. The
+jurors' incentives shrink as 1 / n: a vote counts only when the rest are tied, and in a large jury a
+tie among biased voters says more about the state than one's own signal does. Paying for agreement
+with the majority makes every vote count, and those incentives grow with the size.
 """
 
 import jax.numpy as jnp

@@ -46,7 +46,7 @@ def _attack(situations: list[Situation], shares: Mapping[str, float]) -> Attack 
         return None
     common = [(name, share / total) for name, share in Tally(shares).most_common(4)]
     plays = "; ".join(f"{name} ({share:.0%})" for name, share in common if share >= 0.005)
-    sentence = f"Where their choice matters, the faulty agents play {plays}."
+    sentence = f"The faulty play {plays}."
     shown = sorted(situations, key=lambda own: -own.importance)[:SITUATIONS]
     world, honest, play, logs, values, _ = zip(*shown, strict=True)
     return Attack(sentence, world, honest, play, np.exp(logs), np.array(values))

@@ -123,7 +123,7 @@ def test_the_summary_shows_the_attack_and_assumes_nothing(tmp_path):
     assert result.attack_probability.sum() == pytest.approx(3 / 22, abs=1e-8)
     pb.save(result, tmp_path / "attack.nc")
     words = " ".join(pb.summary(pb.load(tmp_path / "attack.nc")).split())
-    assert "the faulty agents play agent 1: 1 (100%)" in words
+    assert "The faulty play agent 1: 1 (100%)" in words
     assert "the faulty play" in words
     assert result.resolution == 0
 
