@@ -49,5 +49,7 @@ def study(voters=SIZES, accuracy=0.7, seed=0, executor=None, **options):
 
 def plot(result):
     figure = pb.plot(result, x="voters", heatmap=False)
-    figure.axes[0].set(xscale="log", yscale="log", ylim=(None, 1))
+    figure.axes[0].set(
+        xscale="log", yscale="log", ylim=(None, 1.3), xlim=result.voters[[0, -1]] * [0.8, 1.25]
+    )
     return figure

@@ -1,5 +1,6 @@
 from . import agents as agents
 from . import mechanisms as mechanisms
+from . import plotting as plotting
 from . import worlds as worlds
 from .analysis.action_probs import action_probs as action_probs
 from .analysis.check_agent import check_agent as check_agent
@@ -9,6 +10,7 @@ from .analysis.worst_deviation import worst_deviation as worst_deviation
 from .bandits.allocate import allocate as allocate
 from .bandits.allocator import Allocator as Allocator
 from .core.provenance import record as record
+from .designer.design import design as design
 from .game.game import Game as Game
 from .game.game import independent as independent
 from .game.policy import PolicyAgent as PolicyAgent

@@ -96,7 +96,7 @@ class Game:
     roles: Mapping[str, Role] | None = None
     symmetric: bool = False
     role: ClassVar[str | None] = None  # set in the game as one role sees it; see `of_role`
-    # The sites that a function was offered pass on to those that it calls, as welfare does utility.
+    # What a function was offered passes on to those that it calls, as welfare calls utility.
     _offered: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
@@ -204,16 +204,16 @@ class Game:
 
         An agent that wraps another uses it: `game.call(inner, own_type, gamma, index=index)`.
         """
+        game, extra = self, {**self._offered, **extra}
         own = {name: extra[name] for name in ("index",) if name in extra}
 
         def strategy(own_type: Any, **more: Any) -> Any:
             return self.call(self.strategy, own_type, **{**own, **more})
 
-        game, extra = self, {**self._offered, **extra}
         if own and self.role is not None:
             extra["role"] = self.role
         if "game" in keywords.keywords(function):
-            sites = {name: value for name, value in extra.items() if name not in ("index", "role")}
+            sites = {name: value for name, value in extra.items() if name != "role"}
             game = self._with(strategy=strategy, _offered=sites)
         return keywords.call(function, args, self.params, **{**extra, "game": game})
 

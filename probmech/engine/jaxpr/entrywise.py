@@ -4,15 +4,18 @@
 no rule here is taken to mix all that it reads.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from probmech.engine.jaxpr.rounding_error import CALLS, called
+from probmech.engine.jaxpr.rounding_error import CALLS, bind, called
 from probmech.protocol import Mask
+
+Constant = Callable[[], Any]  # works out its value, which is seldom needed
 
 _ELEMENTWISE = {
     *("abs", "add", "and", "ceil", "clamp", "convert_element_type", "copy", "cos", "div", "eq"),
@@ -26,27 +29,54 @@ _REDUCING = {
 }
 
 
-def reached_entries(closed: ClosedJaxpr, marked: Sequence[Mask | bool]) -> list[Mask]:
-    """For each result, the entries that may depend on the `marked` entries of the arguments."""
+def reached_entries(
+    closed: ClosedJaxpr, marked: Sequence[Mask | bool], fixed: Sequence[Constant | None] = ()
+) -> list[Mask]:
+    """For each result, the entries that may depend on the `marked` entries of the arguments.
+
+    `fixed` gives the arguments that are constants, where some are.
+    """
     jaxpr = closed.jaxpr
     masks = dict(zip(jaxpr.invars, marked, strict=True))
+    constants = {var: own for var, own in zip(jaxpr.invars, fixed, strict=False) if own}
+    constants |= {
+        var: _constant(own) for var, own in zip(jaxpr.constvars, closed.consts, strict=True)
+    }
 
-    def find(var: Any) -> Mask:
+    def mask_of(var: Any) -> Mask:
         mask = False if isinstance(var, Literal) else masks.get(var, False)
         return np.broadcast_to(mask, var.aval.shape)
 
     for equation in jaxpr.eqns:
-        if any(np.any(masks.get(v, False)) for v in equation.invars if not isinstance(v, Literal)):
-            operands = [*map(find, equation.invars)]
+        known = [
+            _constant(var.val) if isinstance(var, Literal) else constants.get(var)
+            for var in equation.invars
+        ]
+        if all(known):
+            for position, var in enumerate(equation.outvars):
+                constants[var] = cache(partial(_result, equation, known, position))
+        elif any(
+            np.any(masks.get(v, False)) for v in equation.invars if not isinstance(v, Literal)
+        ):
+            operands = [*map(mask_of, equation.invars)]
             if equation.primitive.name in CALLS:
-                results: Sequence[Mask | bool] = reached_entries(called(equation), operands)
+                results: Sequence[Mask | bool] = reached_entries(called(equation), operands, known)
             else:
-                results = [_through(equation, operands)] * len(equation.outvars)
+                results = [_through(equation, operands, known)] * len(equation.outvars)
             masks.update(zip(equation.outvars, results, strict=True))
-    return [*map(find, jaxpr.outvars)]
+    return [*map(mask_of, jaxpr.outvars)]
 
 
-def _through(equation: JaxprEqn, operands: list[Mask]) -> Any:
+def _constant(value: Any) -> Constant:
+    return lambda: value
+
+
+def _result(equation: JaxprEqn, operands: Sequence[Any], position: int) -> Any:
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return bind(equation, [operand() for operand in operands])[position]
+
+
+def _through(equation: JaxprEqn, operands: list[Mask], known: Sequence[Constant | None]) -> Any:
     name, params, first = equation.primitive.name, equation.params, operands[0]
     shape = getattr(equation.outvars[0].aval, "shape", ()) if equation.outvars else ()
     if name in _ELEMENTWISE:
@@ -68,6 +98,11 @@ def _through(equation: JaxprEqn, operands: list[Mask]) -> Any:
     if name == "slice":
         strides = params["strides"] or [1] * first.ndim
         return first[*map(slice, params["start_indices"], params["limit_indices"], strides)]
+    if name == "rev":
+        return np.flip(first, params["dimensions"])
+    if name in ("gather", "dynamic_slice") and all(known[1:]):  # the entries are picked for good
+        marks = _constant(first.astype(equation.outvars[0].aval.dtype))  # type: ignore[attr-defined]
+        return np.asarray(_result(equation, [marks, *known[1:]], 0)) != 0
     if name == "gather" and not first.any():  # each index picks its own entries of a table
         return np.expand_dims(operands[1].any(-1), params["dimension_numbers"].offset_dims)
     if name == "dot_general":

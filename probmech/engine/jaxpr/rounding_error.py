@@ -98,7 +98,7 @@ def _evaluate(closed: ClosedJaxpr, args: Sequence[_Known]) -> list[_Known]:
         if equation.primitive.name in CALLS:
             results = _evaluate(called(equation), operands)
         else:
-            values = _bind(equation, [operand.value for operand in operands])
+            values = bind(equation, [operand.value for operand in operands])
             results = [
                 _Known(value, _error(equation, operands, value, k) if _is_float(value) else None)
                 for k, value in enumerate(values)
@@ -112,7 +112,7 @@ def called(equation: JaxprEqn) -> ClosedJaxpr:
     return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
 
 
-def _bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Array]:
+def bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Array]:
     primitive = equation.primitive
     result = primitive.bind(*values, **primitive.get_bind_params(equation.params))
     return result if primitive.multiple_results else [result]
@@ -124,7 +124,7 @@ def _error(equation: JaxprEqn, operands: Sequence[_Known], result: Array, positi
     inexact = {k: own for k, own in floats.items() if own.error is not None}
 
     def with_operands(changed: dict[int, Any]) -> Array:
-        return _bind(equation, [changed.get(k, x) for k, x in enumerate(values)])[position]
+        return bind(equation, [changed.get(k, x) for k, x in enumerate(values)])[position]
 
     def in_a_sum(own: _Known) -> Array:
         terms = jnp.size(own.value) / max(result.size, 1) if name == "reduce_sum" else UNKNOWN_STEPS
