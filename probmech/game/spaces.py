@@ -5,7 +5,7 @@ import math
 import reprlib
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import jax
@@ -178,7 +178,12 @@ class Rankings(Finite):
         return smaller_later @ jnp.array([math.factorial(k) for k in reversed(range(self.n))])
 
     def contains(self, value: ArrayLike) -> jax.Array:
-        return (jnp.asarray(value)[:, None] == jnp.arange(self.n)).any(0).all()
+        row = jnp.asarray(value)
+        if self.n > 32 or row.dtype.kind != "i":
+            return (row[:, None] == jnp.arange(self.n)).any(0).all()
+        # One bit for each item, joined by hand: XLA is slow to reduce a short middle axis.
+        bits = jnp.where((row >= 0) & (row < self.n), jnp.uint32(1) << row.astype(jnp.uint32), 0)
+        return reduce(jnp.bitwise_or, jnp.unstack(bits)) == jnp.uint32(2**self.n - 1)
 
     def snap(self, value: Any) -> Any:
         return value

@@ -138,10 +138,11 @@ def _too_wide(search: _Search) -> Indices:
 def _between(search: _Search, active: Indices, batch: int) -> Floats:
     """Evenly spaced levels inside each bracket: as few as finish in the fewest requests."""
     passed, span = search.passed[active, None], (search.failed - search.passed)[active, None]
-    shrink = span.max() / PRECISION * 1.01
+    shrink = span / PRECISION * 1.01
     requests = np.ceil(np.log(shrink) / np.log(batch + 1))
-    parts = int(np.clip(np.ceil(shrink ** (1 / requests)), 2, batch + 1))
-    return passed + span * np.arange(1, parts) / parts
+    parts = np.clip(np.ceil(shrink ** (1 / requests)), 2, batch + 1)
+    # A row that needs fewer repeats its last, so that no bracket depends on the other settings.
+    return passed + span * np.minimum(np.arange(1, parts.max()), parts - 1) / parts
 
 
 def _probe(means: MeansAt, search: _Search, active: Indices, levels: Floats) -> _Search:
