@@ -3,14 +3,14 @@
 import traceback
 from pathlib import Path
 
-from probmech.core.user_code import is_users
+from probmech.core.user_code import may_hold_a_model
 
 _MAX_FRAMES = 5
 
 
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     """The user's frames, outermost first, on through the errors that caused this one."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if may_hold_a_model(f.filename)]
     if error.__cause__ is not None:
         frames += [frame for frame in _own_frames(error.__cause__) if frame not in frames]
     return frames

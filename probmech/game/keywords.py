@@ -2,13 +2,17 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from probmech.core.user_code import may_hold_a_model
+from probmech.core.widening import widened as widened
 from probmech.protocol import ModelError
 
+Function = Callable[..., Any]
 RESERVED = ("game", "index")
 _NOT_PARAMETERS = {
     "index": (
@@ -56,7 +60,7 @@ def numeric_params(given: Mapping[str, Any] | None) -> Params:
     return Params({name: _numeric(name, value) for name, value in values.items()})
 
 
-def _numeric(name: str, value: Any) -> Any:
+def _numeric(name: str, value: object) -> np.ndarray | np.generic:
     if not isinstance(name, str) or not name.isidentifier() or name in (*RESERVED, "gamma"):
         raise ModelError(
             f"{name!r} cannot name a parameter. Use a Python name other than game, index or gamma."
@@ -75,12 +79,7 @@ def _numeric(name: str, value: Any) -> Any:
     return array[()]
 
 
-def widened(array: np.ndarray) -> np.ndarray:
-    """Small and unsigned integers, such as pandas' category codes, would wrap around in a sum."""
-    return array.astype(np.int64) if array.dtype.kind in "iu" else array
-
-
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Function) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     inner = getattr(function, "solve", getattr(function, "model", function))
@@ -89,7 +88,7 @@ def name_of(function: Callable[..., Any]) -> str:
     )
 
 
-def located(function: Callable[..., Any]) -> str:
+def located(function: Function) -> str:
     """A function's name for an error message. A lambda has none, so it gets its file and line."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -99,7 +98,7 @@ def located(function: Callable[..., Any]) -> str:
     return f'the lambda in "{code.co_filename}", line {code.co_firstlineno},'
 
 
-def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+def _signature(function: Function) -> inspect.Signature | None:
     try:
         return inspect.signature(function)
     except ValueError:  # some built-ins have none
@@ -111,12 +110,12 @@ def _slots(signature: inspect.Signature | None) -> list[inspect.Parameter]:
     return [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
 
 
-def positionals(function: Callable[..., Any]) -> list[str]:
+def positionals(function: Function) -> list[str]:
     """The names of the arguments that are filled by position."""
     return [slot.name for slot in _slots(_signature(function))]
 
 
-def keywords(function: Callable[..., Any]) -> dict[str, bool]:
+def keywords(function: Function) -> dict[str, bool]:
     """The keyword-only arguments that are still open, and whether each is required."""
     signature, bound = _signature(function), getattr(function, "keywords", {})
     return {
@@ -127,7 +126,7 @@ def keywords(function: Callable[..., Any]) -> dict[str, bool]:
 
 
 def call(
-    function: Callable[..., Any], args: tuple[Any, ...], params: Mapping[str, Any], /, **extra: Any
+    function: Function, args: tuple[Any, ...], params: Mapping[str, Any], /, **extra: Any
 ) -> Any:
     """Call `function`, filling its keywords from `params` and `extra`."""
     _check_positional(function, len(args), [*params, *extra])
@@ -143,10 +142,55 @@ def call(
                 f"{sorted([*params, *extra])}. "
                 + _NOT_PARAMETERS.get(name, "Add it to params, or give it a default.")
             )
+    _refuse_near_misses(function, len(args), [*params, *extra])
     return function(*args, **filled)
 
 
-def _check_positional(function: Callable[..., Any], given: int, known: list[str]) -> None:
+def _refuse_near_misses(function: Function, given: int, known: list[str]) -> None:
+    """A misspelt argument that has a default would keep it, and ignore the parameter."""
+    signature = _signature(function)
+    arguments = list(signature.parameters.values()) if signature else []
+    taken, bound = {argument.name for argument in arguments}, getattr(function, "keywords", {})
+    passed = {slot.name for slot in _slots(signature)[:given]}
+    for argument in arguments:
+        if argument.default is argument.empty or argument.name in (*known, *bound, *passed):
+            continue
+        meant = [name for name in known if name not in taken and _is_near(argument.name, name)]
+        if meant and _is_users(function):
+            raise ModelError(
+                f"{located(function)} takes {argument.name!r}, which nothing supplies, so it would "
+                f"keep its default. Did you mean {meant[0]!r}? If not, rename it, or bind it with "
+                "functools.partial."
+            )
+
+
+def _is_users(function: Function) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return not type(function).__module__.startswith("probmech.")
+    return may_hold_a_model(code.co_filename)
+
+
+def _is_near(first: str, second: str) -> bool:
+    """Whether two names differ by one slip of the hand, and not as `cost_a` and `cost_b` do."""
+    if any(re.search(r"(\d|_[^_])$", name) for name in (first, second)) and (
+        first.rstrip("0123456789") == second.rstrip("0123456789") or first[:-1] == second[:-1]
+    ):
+        return False
+    short, long = sorted((name.lower().replace("_", "") for name in (first, second)), key=len)
+    if short == long:
+        return len(short) > 1  # `n` and `N` are often two things
+    at = next((n for n, letter in enumerate(short) if letter != long[n]), len(short))
+    swapped = long[:at] + long[at : at + 2][::-1] + long[at + 2 :]
+    if short == swapped:
+        return len(short) > 2
+    rest = short[at + 1 :] if len(short) == len(long) else short[at:]
+    return len(long) > 3 and rest == long[at + 1 :]
+
+
+def _check_positional(function: Function, given: int, known: list[str]) -> None:
     signature = _signature(function)
     if signature is None:
         return

@@ -5,80 +5,54 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr import dataflow
+from probmech.engine.jaxpr.places import Place, place_of
+from probmech.engine.jaxpr.structure import aval_of
 from probmech.game.keywords import located, positionals
-from probmech.guards.places import Place, users_equations
 from probmech.protocol import ModelError
 
 _KEEPING_SIGN = {"or", "broadcast_in_dim", "reshape", "squeeze", "slice", "transpose"}
 
 
-def refuse_mistakes(jaxpr: Any) -> None:
-    """Refuse the slips that show in a traced model without running it."""
-    inverted = {}
-    for equation, place in users_equations(jaxpr):
-        if _is_discarded_update(equation, place):
-            raise place.error(
-                "This line does nothing: JAX returns a new array and leaves the old one as it is. "
-                "Assign the result, as in x = x.sort() or x = x.at[i].set(value)."
-            )
-        if _is_inverted_integer(equation, place):
-            inverted[equation.outvars[0]] = place
-    if inverted:
-        _follow_inverted(jaxpr, inverted, {})
+def refuse_mistakes(closed: ClosedJaxpr) -> None:
+    """Refuse the mistakes that show in a traced model without running it."""
+    inversions: list[Place] = []
 
-
-def _is_discarded_update(equation: Any, place: Place) -> bool:
-    if equation.effects or [i.opname for i in place.instructions[1:2]] != ["POP_TOP"]:
-        return False
-    inside = (e for inner in jaxprs_in_params(equation.params) for e, _ in queries.equations(inner))
-    updates = ("sort", "scatter", "dynamic_update_slice")
-    return any(e.primitive.name.startswith(updates) for e in (equation, *inside))
-
-
-def _is_inverted_integer(equation: Any, place: Place) -> bool:
-    signed = equation.primitive.name == "not" and equation.outvars[0].aval.dtype.kind == "i"
-    return signed and place.instructions[0].opname == "UNARY_INVERT"
-
-
-def _follow_inverted(jaxpr: Any, inverted: Mapping[Any, Place], found: dict[Any, Place]) -> None:
-    """Refuse `~` of an integer that ends up as a truth value or an amount.
-
-    `found` gains the variables that still hold such a value. Masking, as in `x & ~bits`, and
-    indexing, as in `x[~i]`, are proper uses and end the trail.
-    """
-
-    def origins(variables: Any) -> list[Place | None]:
-        return [None if isinstance(var, Literal) else found.get(var) for var in variables]
-
-    def mark(variables: Any, places: Any) -> None:
-        found.update((var, place) for var, place in zip(variables, places, strict=False) if place)
-
-    for equation in jaxpr.eqns:
-        name, places = equation.primitive.name, origins(equation.invars)
-        place = next(filter(None, places), None)
-        if place and _takes_as_number(equation):
-            raise place.error(
+    def is_inverted(node: dataflow.Node, operands: list[bool]) -> bool:
+        """Masking, as in `x & ~bits`, and indexing, as in `x[~i]`, are proper uses of `~`."""
+        name = node.equation.primitive.name
+        if name.startswith(("sort", "scatter", "dynamic_update_slice")):
+            _refuse_discarded(place_of(node))
+        if any(operands) and _takes_as_number(node.equation):
+            raise inversions[-1].error(
                 "`~` on an integer is not `not`: it turns a 0/1 draw into -1 or -2, and both count "
                 "as true. Write x == 0."
             )
-        if name in _KEEPING_SIGN or (name == "and" and all(places)):
-            mark(equation.outvars, [place])
-        elif not place:
-            mark(equation.outvars, map(inverted.get, equation.outvars))
-        for inner in jaxprs_in_params(equation.params):
-            # Calls of one jit share its variables, so each call gets a trail of its own.
-            passed = zip(inner.invars, places, strict=True) if name == "jit" else ()
-            own = {var: place for var, place in passed if place}
-            _follow_inverted(inner, inverted, own)
-            if name == "jit":
-                outputs = [None if isinstance(v, Literal) else own.get(v) for v in inner.outvars]
-                mark(equation.outvars, outputs)
+        if (
+            name == "not"
+            and aval_of(node.equation.outvars[0]).dtype.kind == "i"
+            and not operands[0]
+        ):
+            place = place_of(node)
+            if place and not place.within:
+                inversions.append(place)
+                return True
+        return all(operands) if name == "and" else name in _KEEPING_SIGN and any(operands)
+
+    dataflow.follow(closed, [False] * len(closed.in_avals), is_inverted)
 
 
-def _takes_as_number(equation: Any) -> bool:
+def _refuse_discarded(place: Place | None) -> None:
+    if place and place.is_discarded:
+        raise place.error(
+            "This line does nothing: JAX returns a new array and leaves the old one as it is. "
+            "Assign the result, as in x = x.sort() or x = x.at[i].set(value)."
+        )
+
+
+def _takes_as_number(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     if name == "convert_element_type":
         return np.dtype(equation.params["new_dtype"]).kind in "bf"
@@ -107,7 +81,7 @@ _OUTCOME = _Argument(
 )
 
 
-def refuse_swapped(role: str, function: Callable[..., Any]) -> None:
+def refuse_swapped(role: str, function: Callable[..., object]) -> None:
     """Refuse an agent, a utility or an objective whose arguments are named in the wrong order."""
     names = positionals(function)
     if len(names) < 2:
@@ -133,9 +107,9 @@ def refuse_uncalled(agent: Any) -> None:
         raise ModelError(f"{name} makes an agent, so call it: {name}(...).")
 
 
-def refuse_late_binding(rules: Mapping[Any, Any]) -> None:
+def refuse_late_binding(rules: Mapping[str, object]) -> None:
     """Refuse functions made in a loop that all see the last value of its variable."""
-    seen: dict[Any, Any] = {}
+    seen: dict[tuple[int, ...], str] = {}
     for label, rule in rules.items():
         if not inspect.isfunction(rule) or not (rule.__closure__ or rule.__code__.co_names):
             continue

@@ -1,22 +1,18 @@
 """Notes on a level that does not mean what it should: rational at 0, and less so above."""
 
-from typing import Any
-
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.extend.core import Jaxpr
 
+from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
-from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.compile_cache import LIGHT
 from probmech.engine.tracing.program import Cache, Program
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game, truthful
 from probmech.game.keywords import Params
 from probmech.game.spaces import describe
 from probmech.play.desired_play import playing
-from probmech.play.steps import Agent, settled
+from probmech.play.steps import Agent, settled, step_name
 
 MAX_DRAWS, MAX_WORK = 256, 2**20
 CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
@@ -26,8 +22,8 @@ UNMOVED = (
 )
 
 
-def unmoved(jaxpr: Any, trace: TraceState) -> tuple[str, ...]:
-    """A note if the level reaches no term of a rehearsal. Its last results are the faults."""
+def unmoved(jaxpr: Jaxpr, trace: TraceState) -> tuple[str, ...]:
+    """A note if no term depends on the level. The jaxpr's last results are the trace's checks."""
     by_level = queries.reached(jaxpr, jaxpr.invars[:1])
     terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(trace.checks))]
     moved = trace.policies or any(queries.depends(var, by_level) for var in terms)
@@ -42,37 +38,29 @@ def at_zero(game: Game, agent: Agent, params: Params, cache: Cache) -> tuple[str
     play = cache.get("play at 0", values, lambda: _compile(game, agent, values))
     if play is None:
         return ()
-    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(values))
+    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(0.0, values).result)
     gaps = abs(actions * 1.0 - desired).reshape(len(actions), -1).max(1)
     if not gaps.max() > CLOSE * abs(desired * 1.0).max():
         return ()
     worst, own = gaps.argmax(), settled(game, params)
     own_type = (own.types.label if own.types else describe)(types[worst])
     label = own.actions.label if own.actions else describe
-    forgotten = "The game has no strategy=, so the desired action is the type itself. "
+    forgotten = ""
+    if game.strategy is truthful:
+        forgotten = "The game has no strategy=, so the desired action is the type itself. "
     return (
         f"The agent is not rational at γ = 0: type {own_type} plays {label(actions[worst])}, not "
-        f"the desired {label(desired[worst])}. {forgotten * (game.strategy is truthful)}"
+        f"the desired {label(desired[worst])}. {forgotten}"
         "If that is not meant, pb.check_agent shows more.",
     )
 
 
-def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray]) -> Any:
+def _compile(game: Game, agent: Agent, params: dict[str, np.ndarray]) -> Trial | None:
     """Types, desired actions and actions on fixed noise; None where they cannot be compared."""
     program = Program(playing(game, agent, "strategy"), params, exact=False)
-    shapes: Any = [getattr(x, "shape", None) for x in program.shapes.result]
-    mixed = any(request.path[0] == "strategy" for request in program.requests)
+    shapes = [getattr(x, "shape", None) for x in program.shapes.result]
+    mixed = any(request.path[0] == step_name(game, "strategy") for request in program.requests)
     if mixed or None in shapes or shapes[1] != shapes[2]:
         return None
     draws = int(np.clip(MAX_WORK // (queries.work(program.jaxpr) + 1), 1, MAX_DRAWS))
-    random_bits = Noise(program.rows, draws).random_bits(np.random.SeedSequence(0))
-
-    def kernel(params: Any, random_bits: Array) -> list[Array]:
-        found = program.across(jnp.zeros(1), {}, params, random_bits).result
-        full = (
-            jnp.broadcast_to(x, (*shape, draws)) for x, shape in zip(found, shapes, strict=True)
-        )
-        return [jnp.moveaxis(x, -1, 0) for x in full]
-
-    compiled = program.compile("play at 0", kernel, params, random_bits, options=LIGHT)
-    return lambda params: compiled(params, random_bits)
+    return Trial(program, params, draws)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probmech.core.numerics import ROUNDING
 from probmech.engine.execution.sampler import add_up
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import call, keywords, name_of, numeric_params
+from probmech.guards import dependent_draws
 from probmech.margins.base import BaseMargin, foregone, name_columns, per_column, refuse_unread
 from probmech.margins.fingerprint import fingerprint
 from probmech.protocol import (
@@ -29,10 +31,10 @@ NUMBERS_PER_CALL = 2**20
 
 
 def simulator_margin(
-    simulate: Callable[..., Any],
+    simulate: Callable[..., ArrayLike],
     *,
     bounds: Bounds,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, ArrayLike] | None = None,
     labels: Iterable[str] | None = None,
 ) -> "SimulatorMargin":
     """Does the mean of what a plain Python simulator returns stay at or above 0?
@@ -69,7 +71,13 @@ class SimulatorMargin(BaseMargin):
 
     small = False
 
-    def __init__(self, simulate: Any, bounds: Bounds, params: Any, labels: Any) -> None:
+    def __init__(
+        self,
+        simulate: Callable[..., ArrayLike],
+        bounds: Bounds,
+        params: Mapping[str, ArrayLike] | None,
+        labels: Iterable[str] | None,
+    ) -> None:
         self._simulate, self._bounds, self.params = simulate, bounds, numeric_params(params)
         self._labels = labels if isinstance(labels, str | None) else tuple(labels)
         functions = filter(callable, [simulate, *declared.pieces(bounds)])
@@ -102,11 +110,9 @@ class SimulatorMargin(BaseMargin):
 
     def simulate(self, rng: np.random.Generator, gamma: float, size: int) -> Floats:
         """Checked draws, of shape (size, constraints)."""
-        values, low, high = (
-            self._call(rng, gamma, size),
-            self.constraints.low,
-            self.constraints.high,
-        )
+        before = rng.bit_generator.state
+        values = self._call(rng, gamma, size)
+        low, high = self.constraints.low, self.constraints.high
         if values.shape[1] != len(low):
             raise ModelError(f"The simulator gave {len(low)} column(s), then {values.shape[1]}.")
         slack = ROUNDING * (high - low)
@@ -115,18 +121,27 @@ class SimulatorMargin(BaseMargin):
             row, k = np.argwhere(~inside)[0]
             raise ModelError(
                 f"The simulator must return numbers within bounds ({low[k]:g}, {high[k]:g}), but "
-                f"gave {values[row, k]:.7g} at gamma = {gamma:g}. Widen the bounds, or mend it."
+                f"gave {values[row, k]:.7g} at gamma = {gamma:g}. Widen the bounds, or fix it."
+            )
+        if rng.bit_generator.state == before and np.ptp(values, axis=0).any():
+            raise ModelError(
+                "The simulator's draws vary, but it did not use `rng`. Draws from a generator "
+                "of its own may repeat from call to call, and ignore the seed. Use `rng`, or "
+                "seed your generator from it: seed = rng.integers(2**63)."
             )
         return values
 
     def sampler(self, seed: np.random.SeedSequence) -> "HostSampler":
+        dependent_draws.refuse_in_trial(self.simulate, len(self.constraints.labels))
         return HostSampler(self, np.random.default_rng(seed))
 
-    def expectation(self, settings: Any = None) -> NoReturn:
+    def expectation(self, settings: object = None) -> NoReturn:
         raise NotEnumerable("A simulator cannot be enumerated; use method='betting' or 'auto'.")
 
     def fingerprint(self) -> str:
-        return fingerprint(self._simulate, self.constraints, self.params.copy())
+        # A few draws show what the code does not, such as the content of a file that it reads.
+        draws = [self._call(np.random.default_rng(0), level, 64) for level in (0.25, 0.75)]
+        return fingerprint(self._simulate, self.constraints, self.params.copy(), draws)
 
 
 class HostSampler:
@@ -135,18 +150,13 @@ class HostSampler:
     def __init__(self, margin: SimulatorMargin, rng: np.random.Generator) -> None:
         self._margin, self._rng = margin, rng
         self._count = len(margin.constraints.labels)
+        self._earlier = dependent_draws.EarlierCalls(margin.constraints)
         self._step = int(np.clip(NUMBERS_PER_CALL // self._count, 1, MAX_PER_CALL))
 
     def _calls(self, level: float, size: int) -> Iterable[Floats]:
         for done in range(0, size, self._step):
-            before = self._rng.bit_generator.state
             values = self._margin.simulate(self._rng, float(level), min(self._step, size - done))
-            if self._rng.bit_generator.state == before and np.ptp(values, axis=0).any():
-                raise ModelError(
-                    "The simulator's draws vary, but it did not use `rng`. Draws from a generator "
-                    "of its own may repeat from call to call, and ignore the seed. Use `rng`, or "
-                    "seed your generator from it: seed = rng.integers(2**63)."
-                )
+            self._earlier.compare(float(level), values)
             yield values
 
     def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:

@@ -1,7 +1,6 @@
 """Draws of a margin together with everything that happened in them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,10 @@ from jax import Array
 
 from probmech.engine.execution.kernel import batch_size_for
 from probmech.engine.execution.sampler import seed_stream
+from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.program import Program
-from probmech.engine.tracing.trace_state import TraceState
+from probmech.engine.tracing.program import Program, Tables
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.margins.compiled import CompiledMargin
 from probmech.protocol import Floats
 
@@ -20,23 +20,24 @@ MAX_BATCH = 2**10
 
 
 class SiteRecorder:
-    """An incentive margin has a story for each constraint; any other has one for all of them."""
+    """An incentive margin records each constraint's sites apart; any other, once for all."""
 
     def __init__(self, margin: CompiledMargin, seed: np.random.SeedSequence) -> None:
         self._margin, self._seeds = margin, seed_stream(seed)
         self._inputs = margin.plan().inputs
         self.cases: Sequence[np.ndarray] = margin.cases()
 
-        def model(trace: TraceState, gamma: Array, inputs: Any) -> Any:
+        def model(trace: TraceState, gamma: Array, inputs: PyTree) -> PyTree:
             trace.case = inputs[0]
             terms = margin.model(trace, gamma, inputs[1])
-            return sum(term.value for term in terms), terms[0].weight * jnp.ones(()), trace.shown
+            value = jnp.asarray(sum(term.value for term in terms))
+            return Term(value, terms[0].weight * jnp.ones(())), trace.shown
 
         example = np.zeros(3, int), self._inputs
         self._program = program = Program(model, example, exact=False)
         self._noise = Noise(program.rows, min(batch_size_for(program), MAX_BATCH))
 
-        def draw(gamma: Array, tables: Any, inputs: Any, random_bits: Array) -> Any:
+        def draw(gamma: Array, tables: Tables, inputs: PyTree, random_bits: Array) -> PyTree:
             output = jax.vmap(program, in_axes=(None, None, None, 1))(
                 gamma, tables, inputs, random_bits
             )
@@ -44,7 +45,7 @@ class SiteRecorder:
 
         random_bits = np.zeros((program.rows, self._noise.batch_size), np.uint32)
         self._draw = program.compile(
-            "stories", draw, np.float64(0), program.tables, example, random_bits
+            "recorded sites", draw, np.float64(0), program.tables, example, random_bits
         )
 
     def record(
@@ -53,7 +54,7 @@ class SiteRecorder:
         """Values less the margin's offset, weights, and named details, each led by the draw."""
         arguments = np.float64(level), self._margin.tables(level), (case, self._inputs)
         random_bits = self._noise.random_bits(next(self._seeds))
-        (value, weight, shown), failed = self._draw(*arguments, random_bits)
+        ((value, weight), shown), failed = self._draw(*arguments, random_bits)
         if failed.any():
             raise self._program.explain(*arguments, random_bits[:, failed.argmax()])
         details = {

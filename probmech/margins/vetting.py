@@ -1,41 +1,57 @@
 """Find the mistakes in a declaration that show without drawing."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
+import jax
+import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
 from probmech.engine.execution.sampler import Plan
+from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.structure import PyTree
+from probmech.engine.tracing.context import forget_traces
 from probmech.engine.tracing.program import Model, abstract_trace, tracing
-from probmech.engine.tracing.refusals import frozen_randomness
+from probmech.engine.tracing.refusals import frozen_randomness, refuse_effects
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.keywords import Params, keywords
-from probmech.guards import foreign_rng, numpy_idioms, out_of_range
+from probmech.guards import foreign_rng, numpy_idioms
 from probmech.margins import level_notes
 from probmech.margins.base import refuse_unread
 from probmech.protocol import Constraints, ModelError
+
+TRIAL_DRAWS = 64
 
 
 class Vetted(NamedTuple):
     """What tracing showed of a model when its margin was made."""
 
     model: Model
-    inputs: Any
+    inputs: PyTree
     digest: str
     notes: tuple[str, ...]
     has_policies: bool
-    indexes: bool  # whether it may index out of range
+    calls_back: bool
 
     def try_out(self, plan: Callable[[], Plan], constraints: Constraints) -> None:
-        """Refuse the mistakes that a few draws show."""
-        if self.indexes:
-            out_of_range.refuse_harmful(plan(), constraints.high - constraints.low)
+        """Refuse a callback that gives two answers to one question."""
+        if not self.calls_back:
+            return
+        kernel, inputs, _ = plan()
+        trial = Trial(kernel.program, inputs, TRIAL_DRAWS)
+        first, second = (jax.tree.leaves(trial(0.5, inputs).result) for _ in range(2))
+        if not all(map(partial(np.array_equal, equal_nan=True), first, second)):
+            raise ModelError(
+                "A callback of the model gave two results for the same arguments. Draw its "
+                "randomness with numpyro.sample and pass it in, or use pb.simulator_margin."
+            )
 
     def refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if queries.digest(_trace(self.model, self.inputs)[1]) != self.digest:
+        if _trace(self.model, self.inputs)[2] != self.digest:
             raise ModelError(
                 "A variable that the model reads has changed since this margin was made. Make the "
                 "margin again, or pass the value through params. In a loop, bind it with "
@@ -44,27 +60,31 @@ class Vetted(NamedTuple):
 
 
 def vet(
-    model: Model, inputs: Any, functions: Iterable[Callable[..., Any]], params: Params
+    model: Model, inputs: PyTree, functions: Iterable[Callable[..., object]], params: Params
 ) -> Vetted:
     """`functions` are all of the user's that may ask for one of `params`."""
     functions = list(functions)
+    forget_traces()
     with foreign_rng.watching(functions):
-        trace, closed = _trace(model, inputs)
-    digest = queries.digest(closed)
-    numpy_idioms.refuse_mistakes(closed.jaxpr)
+        trace, closed, digest = _trace(model, inputs)
+    with jax.enable_x64(True):
+        numpy_idioms.refuse_mistakes(closed)
     notes = level_notes.unmoved(closed.jaxpr, trace)
-    indexes = bool(out_of_range.suspects(closed.jaxpr))
-    del closed  # see `queries.own_copy`
-    if queries.digest(_trace(model, inputs)[1]) != digest:
+    calls_back = queries.has_primitive(closed.jaxpr, "pure_callback")
+    if _trace(model, inputs)[2] != digest:
         raise frozen_randomness()
     solvers = [agent.solve for agent, _ in trace.policies.values()]
     refuse_unread(params, trace.read.union(*map(keywords, [*functions, *solvers])))
-    return Vetted(model, inputs, digest, notes, bool(solvers), indexes)
+    return Vetted(model, inputs, digest, notes, bool(solvers), calls_back)
 
 
-def _trace(model: Model, inputs: Any) -> tuple[TraceState, ClosedJaxpr]:
-    def with_checks(trace: TraceState, gamma: Array, inputs: Any) -> Any:
+def _trace(model: Model, inputs: PyTree) -> tuple[TraceState, ClosedJaxpr, str]:
+    """The trace, the jaxpr and its digest."""
+
+    def with_checks(trace: TraceState, gamma: Array, inputs: PyTree) -> PyTree:
         return model(trace, gamma, inputs), trace.checks
 
     with tracing():
-        return abstract_trace(with_checks, inputs, exact=False)
+        trace, closed = abstract_trace(with_checks, inputs, exact=False)
+        refuse_effects(closed)
+        return trace, closed, queries.digest(closed)

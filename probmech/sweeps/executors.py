@@ -8,49 +8,21 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
-from typing import Any
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
 
-import cloudpickle
 from tqdm import tqdm
+
+from probmech.sweeps.parcels import Parcel, local_modules
 
 _MAX_IN_FLIGHT = 2048
 
 
-class Parcel:
-    """Carries lambdas and closures through executors that use plain pickle.
-
-    A worker opens a `shared` parcel once and keeps its content, compilations included.
-    """
-
-    def __init__(self, content: Any, shared: bool = False) -> None:
-        self.content, self._shared = content, shared
-
-    @cached_property
-    def _packed(self) -> bytes:
-        return cloudpickle.dumps(self.content)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Packed, (self._packed, self._shared)
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
-class _Packed:
-    """A parcel on arrival. It opens inside the task, where an error cannot crash the worker."""
-
-    def __init__(self, packed: bytes, shared: bool) -> None:
-        self._packed, self._shared = packed, shared
-
-    @property
-    def content(self) -> Any:
-        with _opening:
-            return (_open_once if self._shared else cloudpickle.loads)(self._packed)
-
-
-_opening = threading.RLock()
-_open_once = lru_cache(maxsize=4)(cloudpickle.loads)
-
-
-def checked(executor: Any) -> Any:
+def checked(executor: Any) -> futures.Executor | None:
     """An Executor for a Dask client; an Executor or None as it is."""
     if hasattr(executor, "get_executor"):
         return executor.get_executor(pure=False)
@@ -62,16 +34,17 @@ def checked(executor: Any) -> Any:
 
 
 def completed(
-    executor: Any, function: Callable[[Any], Any], tasks: Iterable[Any]
-) -> Generator[tuple[int, futures.Future[Any]]]:
+    executor: futures.Executor, function: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Generator[tuple[int, futures.Future[Result]]]:
     """Yield each task's position and future as it ends. Closing this cancels the rest."""
-    shared, queue = Parcel(function, shared=True), enumerate(tasks)
-    running: dict[futures.Future[Any], int] = {}
+    modules, queue = local_modules(), enumerate(tasks)
+    shared = Parcel(function, modules, shared=True)
+    running: dict[futures.Future[Result], int] = {}
     with _without_fork(executor) as pool:
         try:
             while True:
                 for position, task in itertools.islice(queue, _MAX_IN_FLIGHT - len(running)):
-                    running[_submit(pool, shared, Parcel(task))] = position
+                    running[_submit(pool, shared, Parcel(task, modules))] = position
                 if not running:
                     return
                 for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
@@ -81,21 +54,23 @@ def completed(
                 future.cancel()
 
 
-def _submit(pool: Any, function: Parcel, task: Parcel) -> futures.Future[Any]:
+def _submit(
+    pool: futures.Executor, function: Parcel[Callable[[Task], Result]], task: Parcel[Task]
+) -> futures.Future[Result]:
     try:
         return pool.submit(_run, function, task)
     except futures.BrokenExecutor as error:
-        failed: futures.Future[Any] = futures.Future()
+        failed: futures.Future[Result] = futures.Future()
         failed.set_exception(error)
         return failed
 
 
-def _run(function: Parcel, task: Parcel) -> Any:
+def _run(function: Parcel[Callable[[Task], Result]], task: Parcel[Task]) -> Result:
     return function.content(task.content)
 
 
 @contextmanager
-def _without_fork(executor: Any) -> Iterator[Any]:
+def _without_fork(executor: Any) -> Iterator[futures.Executor]:
     """JAX deadlocks after a fork, so a pool that spawns stands in for one that forks."""
     forks = isinstance(executor, futures.ProcessPoolExecutor) and (
         vars(executor)["_mp_context"].get_start_method() == "fork"
@@ -109,7 +84,9 @@ def _without_fork(executor: Any) -> Iterator[Any]:
 
 @contextmanager
 def process_pool(
-    workers: int, initializer: Callable[..., Any] | None = None, arguments: tuple[Any, ...] = ()
+    workers: int,
+    initializer: Callable[..., object] | None = None,
+    arguments: tuple[object, ...] = (),
 ) -> Iterator[futures.Executor]:
     """Fresh processes that end with this block, or with this process, even in mid-task."""
     context = multiprocessing.get_context("spawn")
@@ -125,7 +102,7 @@ def process_pool(
 
 
 def _start_worker(
-    lifeline: Any, initializer: Callable[..., Any] | None, arguments: tuple[Any, ...]
+    lifeline: Connection, initializer: Callable[..., object] | None, arguments: tuple[object, ...]
 ) -> None:
     def leave_when_cut() -> None:
         lifeline.poll(None)

@@ -18,19 +18,23 @@ SIZE = 200_000
 LEAST_P = 1e-4  # about 70 tests, so all pass by chance with probability 0.993
 
 
-def sampled(law, **params):
+def sampled(distribution, **params):
     def model(gamma, *, game=None, a=None, b=None):
-        return jnp.ravel(numpyro.sample("x", law(*(p for p in (a, b) if p is not None))))
+        return jnp.ravel(numpyro.sample("x", distribution(*(p for p in (a, b) if p is not None))))
 
     return pb.model_margin(model, bounds=(-1e38, 1e38), params=params)
 
 
-def assert_follows(found, law):
+def assert_follows(found, distribution):
     """Kolmogorov-Smirnov, at the points between which float32 can place a draw."""
-    cuts = np.unique(law.ppf(np.linspace(0, 1, 1001)[1:-1]).astype(np.float32)).astype(float)
-    blur = law.cdf(cuts + 4 * np.spacing(cuts.astype(np.float32))) - law.cdf(cuts)
+    cuts = np.unique(distribution.ppf(np.linspace(0, 1, 1001)[1:-1]).astype(np.float32)).astype(
+        float
+    )
+    blur = distribution.cdf(cuts + 4 * np.spacing(cuts.astype(np.float32))) - distribution.cdf(cuts)
     cuts = cuts[(abs(cuts) > 1e-30) & (blur < 2e-4)]
-    gap = abs(np.searchsorted(np.sort(found), cuts, "right") / len(found) - law.cdf(cuts)).max()
+    gap = abs(
+        np.searchsorted(np.sort(found), cuts, "right") / len(found) - distribution.cdf(cuts)
+    ).max()
     assert stats.kstwo.sf(gap, len(found)) > LEAST_P
 
 
@@ -71,8 +75,10 @@ def test_the_papers_biased_worker_works_at_both_ends():
 
 def test_noise_of_scale_gamma_works_at_zero():
     def model(gamma):
-        laws = {"normal": dist.Normal(0, gamma), "uniform": dist.Uniform(-gamma, gamma)}
-        return jnp.array([numpyro.sample(name, law) for name, law in laws.items()])
+        distributions = {"normal": dist.Normal(0, gamma), "uniform": dist.Uniform(-gamma, gamma)}
+        return jnp.array(
+            [numpyro.sample(name, distribution) for name, distribution in distributions.items()]
+        )
 
     assert not draws(pb.model_margin(model, bounds=(-9, 9)), 0.0).value.any()
 
@@ -109,19 +115,24 @@ CONTINUOUS = [
 
 def test_simple_continuous_distributions_in_one_model_are_right_and_independent():
     def model(gamma):
-        return jnp.array([numpyro.sample(f"x{k}", law()) for k, (law, _) in enumerate(CONTINUOUS)])
+        return jnp.array(
+            [
+                numpyro.sample(f"x{k}", distribution())
+                for k, (distribution, _) in enumerate(CONTINUOUS)
+            ]
+        )
 
     found = draws(pb.model_margin(model, bounds=(-1e38, 1e38)), 0, SIZE).value
-    for column, (_, law) in zip(found.T, CONTINUOUS, strict=True):
-        assert_follows(column, law)
+    for column, (_, distribution) in zip(found.T, CONTINUOUS, strict=True):
+        assert_follows(column, distribution)
     assert abs(stats.spearmanr(found).statistic - np.eye(len(CONTINUOUS))).max() < 4.5 / SIZE**0.5
 
 
 @pytest.mark.parametrize("probs", [[0, 0.2, 0, 0.8, 0], np.arange(40) / 780])
 def test_categorical(probs):
     probs = np.array(probs)
-    for law in (dist.Categorical, lambda p: dist.Categorical(logits=jnp.log(p))):
-        found = draws(sampled(law, a=probs), 0, SIZE).value[:, 0].astype(int)
+    for distribution in (dist.Categorical, lambda p: dist.Categorical(logits=jnp.log(p))):
+        found = draws(sampled(distribution, a=probs), 0, SIZE).value[:, 0].astype(int)
         counts = np.bincount(found, minlength=len(probs))
         assert not counts[probs == 0].any()
         assert stats.chisquare(counts[probs > 0], SIZE * probs[probs > 0]).pvalue > LEAST_P
@@ -136,10 +147,10 @@ def test_uniform_over_a_space(space):
     assert stats.chisquare(counts).pvalue > LEAST_P
 
 
-def assert_counts_follow(found, law):
-    cuts = np.unique(law.ppf(np.linspace(0, 1, 41)[1:-1]))
-    cuts = cuts[law.sf(cuts) > 1e-4]
-    expected = len(found) * np.diff([0, *law.cdf(cuts), 1])
+def assert_counts_follow(found, distribution):
+    cuts = np.unique(distribution.ppf(np.linspace(0, 1, 41)[1:-1]))
+    cuts = cuts[distribution.sf(cuts) > 1e-4]
+    expected = len(found) * np.diff([0, *distribution.cdf(cuts), 1])
     seen = np.bincount(cuts.searchsorted(found), minlength=len(expected))
     assert stats.chisquare(seen, expected).pvalue > LEAST_P
 
@@ -165,39 +176,45 @@ def test_compound_counts_and_correlated_normals():
     covariance = np.array([[4, -1], [-1, 1.0]])
 
     def model(gamma):
-        laws = [
+        distributions = [
             dist.Binomial(40, logits=1.0),
             dist.BetaBinomial(0.5, 2.0, 300),
             dist.NegativeBinomial2(50.0, 2.0),
             dist.MultivariateNormal(np.array([1.0, 2]), covariance),
         ]
-        return jnp.hstack([numpyro.sample(f"x{k}", law) for k, law in enumerate(laws)])
+        return jnp.hstack(
+            [numpyro.sample(f"x{k}", distribution) for k, distribution in enumerate(distributions)]
+        )
 
     *counts, x, y = draws(pb.model_margin(model, bounds=(-1e4, 1e4)), 0, SIZE).value.T
-    laws = (
+    distributions = (
         stats.binom(40, 1 / (1 + np.exp(-1))),
         stats.betabinom(300, 0.5, 2),
         stats.nbinom(2, 1 / 26),
     )
-    for found, law in zip(counts, laws, strict=True):
-        assert_counts_follow(found, law)
+    for found, distribution in zip(counts, distributions, strict=True):
+        assert_counts_follow(found, distribution)
     assert_follows(y, stats.norm(2, 1))
     assert_follows(x + y, stats.norm(3, 3**0.5))
 
 
-WORD = st.integers(0, 2**32 - 1)
+BITS = st.integers(0, 2**32 - 1)
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.integers(1, 2**31 - 1), WORD, WORD)
+@given(st.integers(1, 2**32), BITS, BITS)
 def test_an_integer_is_the_floor_of_a_64_bit_fraction(count, first, second):
-    found = below(count, *jnp.array([first, second], jnp.uint32))
+    with jax.enable_x64(True):
+        found = below(count, *jnp.array([first, second], jnp.uint32)).item()
     assert found == (first * 2**32 + second) * count // 2**64
 
 
 def test_discrete_uniform():
     found = draws(sampled(dist.DiscreteUniform, a=-3, b=8), 0, SIZE).value[:, 0]
     assert_counts_follow(found, stats.randint(-3, 9))
+    found = draws(sampled(dist.DiscreteUniform, a=1, b=10**12), 0, SIZE).value[:, 0]
+    assert_follows(found, stats.uniform(0, 1e12))
+    assert_counts_follow(found % 7, stats.randint(0, 7))
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -222,11 +239,12 @@ def test_bernoulli():
         assert_mean(margin.with_params(a=probability), 0, probability)
 
 
-@pytest.mark.parametrize("x64", [False, True])
-def test_extreme_words_stay_inside_the_range(x64):
-    with jax.enable_x64(x64):
-        words = jnp.array([0, 2**32 - 1], jnp.uint32)
-        low, high = np.asarray(uniform(words))
-        assert 1e-12 < low < 2e-10  # so Bernoulli(1e-12) does not act as 1e-7
-        assert high < 1
-        assert np.isfinite(normal(words)).all()
+def test_the_normal_quantile_is_right_in_both_tails_and_has_no_ties():
+    ends = np.unique(np.geomspace(1, 2**31, 5000).astype(np.int64) - 1)
+    bits = np.concatenate([ends, 3 * 2**30 + np.arange(5000), 2**32 - 1 - ends])
+    with jax.enable_x64(True):
+        u, z = (np.asarray(f(jnp.asarray(bits, jnp.uint32))) for f in (uniform, normal))
+    assert (u == (bits + 0.5) / 2**32).all()
+    np.testing.assert_allclose(z, stats.norm.ppf(u), rtol=5e-7, atol=1e-7)
+    assert z.max() > 6.3
+    assert len(np.unique(z)) == len(np.unique(bits))

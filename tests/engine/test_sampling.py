@@ -80,7 +80,6 @@ def test_the_same_seed_gives_the_same_result_on_any_number_of_threads(monkeypatc
     first = solve(seed=2**40)
     for count in (1, 7):
         monkeypatch.setattr(threads, "THREADS", count)
-        monkeypatch.setattr(threads, "_HELPERS", ThreadPoolExecutor(count))
         assert first.identical(solve(seed=2**40))
     assert not first.equals(solve(seed=0))
 

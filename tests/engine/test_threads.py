@@ -4,7 +4,6 @@ import itertools
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -20,9 +19,8 @@ from probmech.engine.execution import threads
 
 @pytest.fixture(params=[1, 4], autouse=True, scope="module")
 def cores(request):
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(request.param) as helpers:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "THREADS", request.param)
-        patch.setattr(threads, "_HELPERS", helpers)
         patch.setattr(threads, "MAX_JOBS", 8)
         yield request.param
 

@@ -9,7 +9,7 @@ import pytest
 from numpyro.contrib.control_flow import scan
 
 import probmech as pb
-from probmech.guards import out_of_range
+from tests.margins.games import assert_mean, draws, exact
 
 pytestmark = pytest.mark.filterwarnings("ignore:scatter inputs have incompatible types")
 
@@ -44,8 +44,13 @@ def revenue(mechanism=second_price, agent=dropout, objective=lambda values, pric
 
 def refusal(text, **parts):
     with pytest.raises(pb.ModelError, match=text) as caught:
-        revenue(**parts)
+        pb.robustness(revenue(**parts))
     return str(caught.value)
+
+
+def assert_accepted(margin):
+    """Enumerated and sampled, and both give the same."""
+    assert_mean(margin, 0.5, exact(margin, 0.5))
 
 
 def sorts_in_place(bids):
@@ -195,9 +200,11 @@ def test_a_read_out_of_range_is_refused_in_any_margin():
         return dropout(jnp.array([0, 1, 2])[value], gamma)
 
     with pytest.raises(pb.ModelError, match="out of range"):
-        pb.incentive_margin(GAME, agent)
+        pb.robustness(pb.incentive_margin(GAME, agent))
     with pytest.raises(pb.ModelError, match="out of range"):
-        pb.model_margin(lambda gamma: jnp.arange(4.0)[(4 * gamma).astype(int)], bounds=(0, 3))
+        pb.robustness(
+            pb.model_margin(lambda gamma: jnp.arange(4.0)[(4 * gamma).astype(int)], bounds=(0, 3))
+        )
 
 
 @pytest.mark.parametrize(
@@ -223,10 +230,10 @@ def test_a_read_out_of_range_is_refused_in_any_margin():
     ],
 )
 def test_harmless_reads_and_writes_are_accepted(mechanism):
-    assert revenue(mechanism).constraints.labels == ("objective >= 1",)
+    assert_accepted(revenue(mechanism))
 
 
-def test_the_pilot_copes_with_a_baseline_and_continuous_draws():
+def test_a_read_is_checked_in_a_baseline_and_on_continuous_draws():
     def values():
         return numpyro.sample("value", dist.Beta(2.0, 3.0).expand([3]))
 
@@ -241,9 +248,9 @@ def test_the_pilot_copes_with_a_baseline_and_continuous_draws():
             game, pb.agents.rational, lambda _, price: price, threshold=baseline, bounds=(0, 1)
         )
 
-    assert margin(lambda bids: bids[jnp.argmin(bids)]).constraints.high == 1
+    assert draws(margin(lambda bids: bids[jnp.argmin(bids)]), 0.0).value.max() <= 1
     with pytest.raises(pb.ModelError, match="out of range"):
-        margin(lambda bids: bids[jnp.argmin(bids) + 1])
+        draws(margin(lambda bids: bids[jnp.argmin(bids) + 1]), 0.0)
 
 
 def test_a_read_for_a_type_that_cannot_occur_is_accepted():
@@ -253,6 +260,7 @@ def test_a_read_for_a_type_that_cannot_occur_is_accepted():
     game = GAME.replace(utility=utility, types=pb.Finite(range(5)), actions=pb.Finite(range(5)))
     margin = pb.incentive_margin(game, pb.agents.logit_response())
     assert "4" not in margin.constraints.parts["type"]
+    assert_accepted(margin)
 
 
 def test_a_fraction_stored_among_integers_is_refused():
@@ -285,18 +293,16 @@ def test_a_negative_power_of_an_integer_is_refused(mechanism):
     ],
 )
 def test_other_powers_are_accepted(mechanism):
-    assert revenue(mechanism).constraints.labels == ("objective >= 1",)
+    assert_accepted(revenue(mechanism))
 
 
-def test_only_a_doubtful_model_gets_a_pilot(monkeypatch):
-    pilots = []
-    monkeypatch.setattr(out_of_range, "refuse_harmful", lambda *args: pilots.append(args))
-    revenue()
-    revenue(agent=pb.agents.trembling)
-    pb.incentive_margin(GAME, pb.agents.logit_response())
-    assert not pilots
-    revenue(lambda bids: bids[bids[0]])
-    assert len(pilots) == 1
+def test_the_catalogue_pays_for_no_watching():
+    def suspects(margin):
+        return margin.plan().kernel.program.suspects
+
+    assert not suspects(revenue(agent=pb.agents.trembling))
+    assert not suspects(pb.incentive_margin(GAME, pb.agents.logit_response()))
+    assert len(suspects(revenue(lambda bids: bids[bids[0]]))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
 """Margins from plain Python."""
 
+import sys
+import threading
+import types
+
 import numpy as np
 import pytest
 
@@ -64,3 +68,84 @@ def make(shift): return lambda x: helper(x) {operator} shift
     assert len({loaded(**change) for change in changes}) == len(changes)
     one, two = [1], [2]
     assert fingerprint(one, two, one) != fingerprint(one, two, two)
+
+
+def one_state(rng, gamma, size):
+    return rng.random(size) < rng.choice([0.3, 0.7])
+
+
+def late_shock(rng, gamma, size):
+    return rng.random(size) < 0.5 + (0.3 < gamma < 0.7) * rng.uniform(-0.4, 0.4)
+
+
+@pytest.mark.parametrize(
+    "simulate",
+    [
+        one_state,
+        late_shock,
+        lambda rng, gamma, size: np.full(size, rng.random()),
+        lambda rng, gamma, size: np.repeat(rng.random(size), 8)[:size],
+        lambda rng, gamma, size: np.cumsum(rng.random(size) < 0.05) % 2,
+        lambda rng, gamma, size: rng.permutation(size) < size / 2,
+    ],
+)
+def test_draws_that_depend_on_each_other_are_refused(simulate):
+    with pytest.raises(pb.ModelError, match="depend on each other"):
+        draws(pb.simulator_margin(simulate, bounds=(0, 1)), 0.5, 100_000)
+
+
+def test_independent_draws_of_any_shape_are_accepted():
+    def simulate(rng, gamma, size):
+        u = rng.random((size, 1))
+        return np.hstack([u < np.geomspace(1e-6, 1, 40), u**50, np.round(3 * u) / 3, 0 * u])
+
+    draws(pb.simulator_margin(simulate, bounds=(0, 1)), 0.5, 200_000)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class C:\n def __init__(self): self.cost = {}\nmodel = lambda: C().cost",
+        "class C:\n __slots__ = ()\n def __getitem__(self, _): return {}\nmodel = C()",
+        "class C(dict):\n def cost(self): return {}\nmodel = C()",
+        "import typing as t\nclass C(t.NamedTuple):\n x: int\n def f(_): return {}\nmodel = C(0)",
+        "import dataclasses as d\n@d.dataclass\nclass C:\n x: int = {}\nmodel = lambda: C().x",
+        "import numpy\nmodel = numpy.vectorize(lambda x: x + {})",
+        "import jax\nmodel = jax.jit(lambda x: x + {})",
+        "import pandas\nTABLE = pandas.DataFrame(dict(x=[{}]))\nmodel = lambda: TABLE.x",
+        "def model(): return model.cost\nmodel.cost = {}",
+    ],
+)
+def test_a_fingerprint_sees_into_any_object(source):
+    def loaded(cost):
+        exec(source.format(cost), names := {"__name__": "__main__"})
+        return fingerprint(names["model"])
+
+    assert loaded(1) == loaded(1) != loaded(2)
+
+
+def test_what_cannot_be_read_matches_nothing():
+    lock = threading.Lock()
+    assert fingerprint(lock) != fingerprint(lock)
+
+
+def test_a_fingerprint_notices_a_file_that_the_simulator_reads(tmp_path):
+    def simulate(rng, gamma, size):
+        return np.full(size, float((tmp_path / "cost").read_text()))
+
+    found = set()
+    for cost in ("0.1", "0.2", "0.1"):
+        (tmp_path / "cost").write_text(cost)
+        found.add(pb.simulator_margin(simulate, bounds=(0, 1)).fingerprint())
+    assert len(found) == 2
+
+
+def test_a_fingerprint_reads_an_installed_package(tmp_path, monkeypatch):
+    module = types.ModuleType("their_market")
+    module.__file__ = str(tmp_path / "site-packages" / "their_market.py")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(compile("def cost(): return COST", module.__file__, "exec"), vars(module))
+    found = set()
+    for module.COST in (1, 2, 1):
+        found.add(fingerprint(lambda: module.cost()))
+    assert len(found) == 2

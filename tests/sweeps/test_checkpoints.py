@@ -9,6 +9,7 @@ import xarray as xr
 
 import probmech as pb
 from probmech.core import provenance
+from tests.margins.games import agreement
 from tests.report.results import said
 from tests.sweeps.models import ROUGH, covers, noisy_line, simulated
 
@@ -132,3 +133,15 @@ def test_a_killed_sweep_resumes_to_the_same_result_and_repeats_no_finished_point
     resumed = pb.sweep(margin, grid, store=tmp_path, **ROUGH)
     assert [call["seed"] for call in solves] == list(resumed.seed.values[4:])
     xr.testing.assert_identical(resumed, pb.sweep(margin, grid, **ROUGH))
+
+
+def test_a_new_utility_that_only_a_policy_reads_is_solved_afresh():
+    def margin(stake):
+        game = agreement(utility=lambda types, pay: stake * pay)
+        return pb.performance_margin(
+            game, pb.agents.logit_response(), lambda _, pay: pay[0], threshold=0.5, bounds=(0, 1)
+        )
+
+    solved = margin(0.5)
+    pb.robustness(solved)
+    assert solved.fingerprint() == margin(0.5).fingerprint() != margin(0.25).fingerprint()

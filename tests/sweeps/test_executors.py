@@ -1,3 +1,4 @@
+import importlib
 import multiprocessing
 import os
 import signal
@@ -68,6 +69,39 @@ def test_a_broken_pool_loses_no_finished_point():
         with pytest.warns(RuntimeWarning, match="4 of 4 points.*BrokenProcessPool"):
             pb.sweep(build, GRID, executor=pool)
     assert covers(result.isel(root=[0, 1]), [0.2, 0.4])
+
+
+EDITED = """
+SHIFT = 0
+def build(root):
+    import probmech as pb, kept_helper
+    edge = root + SHIFT + {} + kept_helper.SHIFT
+    return pb.simulator_margin(lambda rng, gamma, size: [edge - gamma] * size, bounds=(-1, 1))
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_kept_never_runs_old_code(tmp_path, monkeypatch):
+    def edit(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        importlib.invalidate_caches()
+        monkeypatch.delitem(sys.modules, name, raising=False)
+        return importlib.import_module(name)
+
+    def assert_root(expected):
+        assert covers(pb.sweep(study.build, {"root": [0.1]}, executor=pool, **ROUGH), expected)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    edit("kept_helper", "SHIFT = 0")
+    study = edit("kept_study", EDITED.format(0))
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        assert_root(0.1)
+        study = edit("kept_study", EDITED.format(0.2))
+        assert_root(0.3)
+        study.SHIFT = 0.2
+        assert_root(0.5)
+        edit("kept_helper", "SHIFT = 0.2")
+        assert_root(0.7)
 
 
 def test_our_own_pool_ends_its_workers_in_mid_task():

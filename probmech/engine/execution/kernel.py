@@ -1,7 +1,9 @@
 """A program compiled to take a fixed number of draws at once."""
 
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,16 +13,16 @@ from jax import Array
 from probmech.core.numerics import power_of_two_below
 from probmech.engine.execution import threads
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise, aligned
 from probmech.engine.tracing.compile_cache import SPREAD, Compiled
-from probmech.engine.tracing.program import Program, Tables
+from probmech.engine.tracing.program import Program, Screened, Tables
+from probmech.engine.tracing.refusals import MAX_WIDTH
 from probmech.engine.tracing.trace_state import Term
-from probmech.protocol import ModelError
 
 CALL_WORK = 2**26  # a millisecond or two, which hides the cost of a call and wastes little
 CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay in the cache
 CALL_WIDTH = 2**23  # the same, if memory is to stay small
-MAX_WIDTH = 2**28
 ONE_VECTOR, MIN_BATCH, MAX_BATCH = 16, 64, 2**15
 MAX_BATCH_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
 
@@ -28,28 +30,31 @@ SeedOf = Callable[[int], np.random.SeedSequence]
 
 
 class Call(NamedTuple):
-    """One call of a kernel, and what to make of its values and weights (constraints, lanes)."""
+    """One call of a kernel, and what to make of its values and weights (constraints, draws)."""
 
     level: float
     tables: Tables
     number: int  # which fixes its noise
     block: int
     use: Callable[[np.ndarray, np.ndarray | None], Any]
-    other_levels: Sequence[tuple[slice, Any]] = ()  # for some of the lanes
+    other_levels: Sequence[tuple[slice, float | np.ndarray]] = ()  # for some of the draws
+
+
+class _FailedDraw(Exception):
+    """Its arguments are the level, the tables and the noise of a draw that failed a check."""
 
 
 def _work(program: Program) -> int:
     return queries.work(program.jaxpr) + program.rows + 1
 
 
+def _widest(program: Program) -> int:
+    return max(queries.widest(program.jaxpr), program.rows)
+
+
 def batch_size_for(program: Program) -> int:
     """How many draws one call should take."""
-    widest = max(queries.widest(program.jaxpr), program.rows)
-    if widest > MAX_WIDTH:
-        raise ModelError(
-            f"One draw needs an array of {widest:.1e} numbers; the limit is {MAX_WIDTH:.1e}. "
-            "Check fewer constraints: focal=[0] in a symmetric game, or a coarser grid."
-        )
+    widest = _widest(program)
     most = MAX_BATCH_AT_ONE_LEVEL if program.tables else MAX_BATCH
     by_work = np.clip(CALL_WORK / _work(program), MIN_BATCH, most)
     by_cache = max(CACHED_WIDTH / widest, ONE_VECTOR)
@@ -63,19 +68,21 @@ class Kernel:
     draws here, so the results do not depend on the number of cores.
     """
 
-    def __init__(self, program: Program, inputs: Any, weighted: bool) -> None:
+    def __init__(self, program: Program, inputs: PyTree, weighted: bool) -> None:
         self.program, self.weighted, self._example = program, weighted, inputs
         self.work = _work(program)
         self.batch_size = batch_size_for(program)
         self._shape = np.broadcast_shapes(*(term.value.shape for term in program.shapes.result))
         self.outputs = int(np.prod(self._shape))
+        # Calls that are under way at once must fit in memory together.
+        self._at_once = max(MAX_WIDTH // (2 * _widest(program) * self.batch_size), 1)
         self.noise = Noise(program.rows, self.batch_size)
 
-    def _draw(self, gammas: Array, tables: Tables, inputs: Any, random_bits: Array) -> Any:
+    def _draw(self, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array) -> PyTree:
         output = self.program.across(gammas, tables, inputs, random_bits)
         terms: Sequence[Term] = output.result
 
-        def rows(x: Any) -> Array:
+        def rows(x: Array | int) -> Array:
             return jnp.broadcast_to(x, (*self._shape, self.batch_size)).reshape(-1, self.batch_size)
 
         value = sum(term.value for term in terms)
@@ -84,8 +91,9 @@ class Kernel:
         return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.masks
 
     @cached_property
-    def compiled(self) -> Compiled:
-        return self.program.compile(
+    def _screened(self) -> Screened:
+        return Screened(
+            self.program,
             f"draws {self.weighted}",
             self._draw,
             np.zeros(self.batch_size),
@@ -95,25 +103,41 @@ class Kernel:
             options=SPREAD,
         )
 
-    def run(self, inputs: Any, calls: Iterable[Call], seed_of: SeedOf) -> Iterator[Any]:
-        """What each call makes of its draws, on all cores. A draw at fault raises `ModelError`."""
-        compiled = self.compiled  # here, so that threads do not race to compile
+    def run(self, inputs: PyTree, calls: Iterable[Call], seed_of: SeedOf) -> Iterator[Any]:
+        """What each call makes of its draws, on all cores. A failed check raises `ModelError`."""
+        unanswered: deque[Call] = deque()
 
-        def start(call: Call) -> Callable[[], Any]:
-            levels = aligned((self.batch_size,), np.float64)
-            for batch_size, level in [(slice(None), call.level), *call.other_levels]:
-                levels[batch_size] = level
-            random_bits = self.noise.random_bits(seed_of(call.number), call.block)
-            value, weight, masks = compiled.start(levels, call.tables, inputs, random_bits)
+        def noted(call: Call) -> Call:
+            unanswered.append(call)
+            return call
 
-            def finish() -> Any:
-                if failed := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
-                    element = min(failed)
-                    raise self.program.explain(
-                        levels[element], call.tables, inputs, random_bits[:, element]
-                    )
-                return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
+        fresh = map(noted, calls)
+        while True:
+            compiled = self._screened.compiled  # here, so that threads do not race to compile
+            start = partial(self._start, compiled, inputs, seed_of)
+            waiting = itertools.chain(list(unanswered), fresh)
+            try:
+                for result in threads.in_order(start, waiting, self.outputs, self._at_once):
+                    unanswered.popleft()
+                    yield result
+                return
+            except _FailedDraw as failure:
+                if not self._screened.look_closer(compiled):
+                    level, tables, noise = failure.args
+                    raise self.program.explain(level, tables, inputs, noise) from None
 
-            return finish
+    def _start(
+        self, compiled: Compiled, inputs: PyTree, seed_of: SeedOf, call: Call
+    ) -> Callable[[], object]:
+        levels = aligned((self.batch_size,), np.float64)
+        for draws, level in [(slice(None), call.level), *call.other_levels]:
+            levels[draws] = level
+        random_bits = self.noise.random_bits(seed_of(call.number), call.block)
+        value, weight, masks = compiled.start(levels, call.tables, inputs, random_bits)
 
-        return threads.in_order(start, calls, self.outputs)
+        def finish() -> object:
+            if failed := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
+                raise _FailedDraw(levels[min(failed)], call.tables, random_bits[:, min(failed)])
+            return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
+
+        return finish

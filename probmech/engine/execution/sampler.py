@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from probmech.engine.execution.kernel import Call, Kernel
+from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.tracing.compile_cache import unshared
+from probmech.engine.tracing.forks import refuse_forked
 from probmech.engine.tracing.program import Tables
 from probmech.protocol import Batch, Draws, Floats, Mask, Sums
 
@@ -20,11 +22,12 @@ class Plan(NamedTuple):
     """A kernel that computes some of a margin's constraints."""
 
     kernel: Kernel
-    inputs: Any
+    inputs: PyTree
     rows: np.ndarray  # for each constraint, its row of the kernel's output, or -1
 
     def placed(self) -> "Plan":
         """With its inputs handed to JAX once, and not at every call."""
+        refuse_forked()
         with jax.enable_x64(True):
             return self._replace(inputs=jax.device_put(unshared(self.inputs)))
 
@@ -43,10 +46,10 @@ class Source(Protocol):
 
 
 class Piece(NamedTuple):
-    """The lanes of one call that belong to one batch."""
+    """The draws of one call that belong to one batch."""
 
     batch: int
-    batch_size: slice
+    draws: slice
 
 
 def pack(batches: Sequence[Batch], batch_size: int, mix_levels: bool) -> Iterator[list[Piece]]:
@@ -60,7 +63,7 @@ def pack(batches: Sequence[Batch], batch_size: int, mix_levels: bool) -> Iterato
         for number in numbers:
             left = int(batches[number].size)
             while left:
-                start = call[-1].batch_size.stop if call else 0
+                start = call[-1].draws.stop if call else 0
                 size = min(left, batch_size - start)
                 call.append(Piece(number, slice(start, start + size)))
                 left -= size
@@ -104,13 +107,13 @@ class BatchSampler:
         wanted = np.ones(len(self._full.rows), bool) if wanted is None else wanted
         if any(batch.block not in self.blocks or batch.size % batch.block for batch in batches):
             raise ValueError(f"A batch must be whole blocks of one of {self.blocks} draws.")
-        kernel, inputs, rows = self._plan_for(wanted, sum(batch.size for batch in batches))
-        rows, shift = _as_slice(rows[wanted]), self._source.offset
+        kernel, inputs, every_row = self._plan_for(wanted, sum(batch.size for batch in batches))
+        rows, shift = _as_slice(every_row[wanted]), self._source.offset
 
         def call(pieces: list[Piece]) -> Call:
             first = batches[pieces[0].batch]
 
-            def use(value: np.ndarray, weight: np.ndarray | None) -> Any:
+            def use(value: np.ndarray, weight: np.ndarray | None) -> list[tuple[int, np.ndarray]]:
                 return [
                     (batch, add_up(value[rows, at], shift, _part(weight, rows, at), first.block))
                     for batch, at in pieces
@@ -157,13 +160,13 @@ class BatchSampler:
         return result
 
 
-def _as_slice(rows: np.ndarray) -> Any:
+def _as_slice(rows: np.ndarray) -> slice | np.ndarray:
     """A slice where one will do, since it selects without copying."""
     return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
-def _part(weight: np.ndarray | None, rows: Any, batch_size: slice) -> np.ndarray | None:
-    return None if weight is None else weight[rows, batch_size]
+def _part(weight: np.ndarray | None, rows: slice | np.ndarray, draws: slice) -> np.ndarray | None:
+    return None if weight is None else weight[rows, draws]
 
 
 def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:

@@ -9,54 +9,70 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import Generic, TypeVar
 
 import loky
 import numpy as np
+
+from probmech.engine.tracing.forks import refuse_forked
 
 THREADS = loky.cpu_count()
 MIN_JOBS, MAX_JOBS = 4, 256  # for each thread, before all wait for the slowest
 MAX_HELD = 2**20  # numbers in the results of those jobs
 UNDER_WAY = 2  # in one thread
-_HELPERS = ThreadPoolExecutor(THREADS, thread_name_prefix="probmech")
 
-Start = Callable[[Any], Callable[[], Any]]  # begins a job, and returns what finishes it
-
-# Once glibc has seen a block this large freed, it keeps a call's buffers for the next call.
-# Otherwise it returns them to the system each time, which can double the cost of a draw.
-np.empty(30 * 2**20, np.uint8)
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+Start = Callable[[Job], Callable[[], Result]]  # begins a job, and returns what finishes it
 
 
-def in_order(start: Start, jobs: Iterable[Any], result_size: int) -> Iterator[Any]:
-    """The result of each job, which has about `result_size` numbers."""
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    # Once glibc has seen a block this large freed, it keeps a call's buffers for the next call.
+    # Otherwise it returns them to the system each time, which can double the cost of a draw.
+    np.empty(30 * 2**20, np.uint8)
+    return ThreadPoolExecutor(count, thread_name_prefix="probmech")
+
+
+def in_order(
+    start: Start[Job, Result], jobs: Iterable[Job], result_size: int, at_once: int = 2**30
+) -> Iterator[Result]:
+    """The result of each job, which has about `result_size` numbers.
+
+    No more than `at_once` jobs are under way.
+    """
+    refuse_forked()
     jobs = iter(jobs)
     count = THREADS * int(np.clip(MAX_HELD / THREADS / (result_size + 1), MIN_JOBS, MAX_JOBS))
+    if at_once < THREADS * UNDER_WAY:
+        count = at_once
     while group := list(itertools.islice(jobs, count)):
         yield from _Group(start, group).run()
 
 
-class _Group:
+class _Group(Generic[Job, Result]):
     """Jobs that the threads take in order."""
 
-    def __init__(self, start: Start, jobs: list[Any]) -> None:
+    def __init__(self, start: Start[Job, Result], jobs: list[Job]) -> None:
         self._start, self._waiting = start, deque(enumerate(jobs))
-        self._results: list[Any] = [None] * len(jobs)
+        self._results: dict[int, Result] = {}
         self._errors: dict[int, Exception] = {}
 
-    def run(self) -> list[Any]:
+    def run(self) -> list[Result]:
         """This thread only waits. Were it in a callback at Ctrl-C, XLA would make that an error."""
         try:
-            needed = min(THREADS, len(self._results))
-            for helper in [_HELPERS.submit(self._serve) for _ in range(needed)]:
+            needed = min(THREADS, len(self._waiting))
+            for helper in [_helpers(THREADS).submit(self._serve) for _ in range(needed)]:
                 helper.result()
         finally:
             self._waiting.clear()  # after Ctrl-C
         if self._errors:
             raise self._errors[min(self._errors)]  # every earlier job has run, whatever the timing
-        return self._results
+        return [self._results[number] for number in range(len(self._results))]
 
     def _serve(self) -> None:
-        started: deque[tuple[int, Callable[[], Any]]] = deque()
+        started: deque[tuple[int, Callable[[], Result]]] = deque()
         while self._waiting or started:
             # One thread's calls run in turn, so it leaves the others their share of the last jobs.
             if len(started) < min(UNDER_WAY, len(self._waiting) / THREADS):

@@ -1,7 +1,7 @@
-"""Keep ties that NumPy would keep. XLA's freedom with rounding breaks them in three ways.
+"""Keep ties that NumPy would keep. XLA's freedom with rounding breaks them in two ways.
 
 It may compute one value twice, so that `bids == bids.max()` is true for no bidder. It divides by
-multiplying, so that 3 votes of 10 exceed 0.3. And a float32 value differs from its float64 twin.
+multiplying, so that 3 votes of 10 exceed 0.3.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,19 +46,6 @@ def compared(steps: Sequence[Step]) -> Iterator[int]:
                 origins[slot] = merged if name in _MOVING else {slot}
 
 
-def widened(steps: Sequence[Step]) -> set[int]:
-    """The float64 values that were float32, as a mean of booleans is. Compare them as such."""
-    found: set[int] = set()
-    for name, equation, inputs, outputs in steps:
-        before, after = (
-            [getattr(var.aval, "dtype", None) for var in variables]
-            for variables in (equation.invars, equation.outvars)
-        )
-        if name in _MOVING and (np.float32 in before or found.intersection(inputs)):
-            found.update(s for s, own in zip(outputs, after, strict=True) if own == np.float64)
-    return found
-
-
 def repeated_operand(equation: Any) -> int | None:
     """Which operand a product merely repeats. `1.0 * x` rounds nothing, so it needs no pin."""
     if equation.primitive.name == "mul":
@@ -69,10 +56,8 @@ def repeated_operand(equation: Any) -> int | None:
     return None
 
 
-def repaired(step: Step, operands: Sequence[Any], coarse: set[int]) -> Sequence[Any]:
-    """Operands on which a comparison or a division gives what NumPy's would."""
-    if coarse.intersection(step.inputs) and step.name in _COMPARING - {"sub"}:
-        return [lax.reduce_precision(x, 8, 23) for x in operands]
+def repaired(step: Step, operands: Sequence[Any]) -> Sequence[Any]:
+    """Operands on which a division gives what NumPy's would."""
     if step.name == "div" and step.equation.outvars[0].aval.dtype.kind == "f":
         return operands[0], _opaque(*operands)
     if step.name in ("div", "rem") and step.equation.outvars[0].aval.dtype.kind in "iu":

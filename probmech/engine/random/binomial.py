@@ -1,6 +1,6 @@
-"""Exact Binomial and Poisson draws. In float32, NumPyro's are biased from about 100,000 up."""
+"""Exact Binomial and Poisson draws. NumPyro's are slow, and cannot be stratified."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,13 +9,14 @@ from jax.extend.random import threefry2x32_p
 
 from probmech.engine.random.gamma_sampler import standard_gamma
 
-LARGEST_INVERTED = 32  # a mean; the terms of the distribution then stay within float32
+MAX_INVERTED = 32  # a mean; inverting takes a step for each value up to the draw
+MAX_RATE = 2.0**52  # of a Poisson count, so that float64 holds every whole number near it
 TERMS_A_STEP = 4
 NEGLIGIBLE = 2.0**-40  # of the total; a uniform draw has only 32 bits
 
 
 class Left(NamedTuple):
-    """A count that equals `known + sign * Binomial(trials, chance)`."""
+    """A count that equals `known + sign * Binomial(trials, probability)`."""
 
     known: Array
     sign: Array
@@ -30,7 +31,7 @@ class Left(NamedTuple):
 
     @property
     def large(self) -> Array:
-        return self.trials * self.probability > LARGEST_INVERTED
+        return self.trials * self.probability > MAX_INVERTED
 
 
 def _where(test: Array, yes: Left, no: Left) -> Left:
@@ -38,7 +39,7 @@ def _where(test: Array, yes: Left, no: Left) -> Left:
 
 
 def _split(left: Left, key: Array, step: Array) -> Left:
-    """Draw the order statistic of the trials' uniforms that should lie nearest to their chance."""
+    """Draw the order statistic of the trials' uniforms that should lie nearest `probability`."""
     rank = jnp.maximum((left.trials * left.probability).astype(int), 1)
     shapes = jnp.maximum(jnp.stack([rank, left.trials + 1 - rank]), 1).astype(float)
     side = lax.broadcasted_iota(jnp.uint32, shapes.shape, 0)
@@ -60,12 +61,12 @@ def _invert(trials: Array, probability: Array, u: Array) -> Array:
     """The quantile of a Binomial with a small mean, from terms that need not add up to 1."""
     odds, ones = probability / (1 - probability), jnp.ones_like(u)
 
-    def add_up_to(target: Any) -> Any:
-        def unfinished(state: Any) -> Array:
+    def add_up_to(target: Array | float) -> tuple[Array, ...]:
+        def unfinished(state: tuple) -> Array:
             _, term, total, _ = state
             return ((total < target) & (term > NEGLIGIBLE * total)).any()
 
-        def add_terms(state: Any) -> Any:
+        def add_terms(state: tuple) -> tuple:
             k, term, total, count = state
             for _ in range(TERMS_A_STEP):
                 count += total < target
@@ -79,9 +80,9 @@ def _invert(trials: Array, probability: Array, u: Array) -> Array:
     return jnp.minimum(add_up_to(u * whole)[1], trials)
 
 
-def binomial(trials: Any, probability: Array, u: Array, key: Array) -> Array:
-    """One draw for each uniform in `u`. `key` has two words for each, along a first axis."""
-    few = isinstance(trials, int | np.integer) and trials <= 2 * LARGEST_INVERTED
+def binomial(trials: Array | int, probability: Array, u: Array, key: Array) -> Array:
+    """One draw for each uniform in `u`. `key` has 64 bits for each, along a first axis."""
+    few = isinstance(trials, int | np.integer) and trials <= 2 * MAX_INVERTED
     zeros = jnp.zeros(u.shape, int)
     # Illegal parameters are reported once the draw is over, so it must end.
     trials, probability = (
@@ -95,21 +96,15 @@ def binomial(trials: Any, probability: Array, u: Array, key: Array) -> Array:
             lambda state: (_split(state[0], key, state[1]), state[1] + 1),
             (left, jnp.uint32(0)),
         )
-    found = left.known + left.sign * _invert(left.trials, left.probability, u)
-    return jnp.minimum(found, trials)  # so that `sizes` can tell
-
-
-def largest_rate() -> float:
-    """The largest mean of a Poisson count that the integers in use can hold."""
-    return float(jnp.iinfo(jnp.result_type(int)).max // 2 + 1)
+    return left.known + left.sign * _invert(left.trials, left.probability, u)
 
 
 def arrivals_beyond(rate: Array) -> Array:
-    """So many arrivals that the last comes after time `rate`, bar a chance below 1e-14.
+    """So many arrivals that the last comes after time `rate`, bar a probability below 1e-14.
 
     Given its time, which is Gamma, the others are uniform: a Poisson count is a Binomial one.
     """
-    rate = _between(rate, 0, largest_rate())
+    rate = _between(rate, 0, MAX_RATE)
     return jnp.ceil(rate + 8 * jnp.sqrt(rate) + 16)
 
 

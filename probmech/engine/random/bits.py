@@ -1,34 +1,65 @@
-"""From random 32-bit words to numbers. All maps are monotone, which keeps blocks stratified."""
+"""From 32 random bits to a number. The maps are monotone, which keeps blocks stratified."""
 
-import math
-
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+# The normal quantile is x * f(w), where x = 2u - 1 and w = -log(1 - x**2). These are least-squares
+# polynomials for f, highest power first: in w - 2.5 up to w = 5, and in sqrt(w) - 3.5 beyond.
+_CENTRE = (
+    *(-1.264501666e-08, 3.290158559e-08, 6.622289389e-07, -4.897555252e-06),
+    *(-7.032980722e-06, 3.087877212e-04, -1.771621008e-03, -5.907719442e-03),
+    *(3.488020269e-01, 2.123313479e00),
+)
+_TAIL = (
+    *(-3.005636084e-05, 3.701485972e-05, 1.309375005e-04, -3.784947693e-04),
+    *(5.893280311e-04, -9.247090996e-04, 1.555660477e-03, -2.927106024e-03),
+    *(4.632594575e-03, 1.424635307e00, 4.717089183e00),
+)
 
 
 def uniform(random_bits: Array) -> Array:
-    """Uniform on (0, 1), in steps of 2**-32 where the float type can tell them apart."""
-    u = (random_bits.astype(float) + 0.5) * 2.0**-32
-    return jnp.minimum(u, 1 - jnp.finfo(u.dtype).epsneg)
+    """Uniform on (0, 1), in steps of 2**-32."""
+    return (random_bits.astype(float) + 0.5) * 2.0**-32
 
 
-def normal(random_bits: Array) -> Array:
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    found = jnp.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        found = found * x + np.float32(coefficient)
+    return found
+
+
+def short_normal(random_bits: Array) -> Array:
+    """The normal quantile of `uniform`, in float32, which is several times quicker.
+
+    It works from the distance to the nearer end, so both tails keep all 32 bits.
+    """
     centred = lax.bitcast_convert_type(random_bits ^ jnp.uint32(2**31), jnp.int32)
-    u = (centred.astype(float) + 0.5) * 2.0**-31
-    edge = 1 - jnp.finfo(u.dtype).epsneg
-    return math.sqrt(2) * lax.erf_inv(jnp.clip(u, -edge, edge))
+    x = (centred.astype(jnp.float32) + 0.5) * 2.0**-31
+    nearer = lax.bitcast_convert_type(jnp.minimum(random_bits, ~random_bits), jnp.int32)
+    gap = (nearer.astype(jnp.float32) + 0.5) * 2.0**-31
+    w = -jnp.log(gap * (2 - gap))
+    tail = _horner(_TAIL, jnp.sqrt(jnp.maximum(w, 0)) - 3.5)
+    return x * jnp.where(w < 5, _horner(_CENTRE, w - 2.5), tail)
 
 
-def below(count: Array, random_bits: Array, finer: Array) -> Array:
-    """Uniform on the integers below `count` < 2**32, from `random_bits` and `finer`."""
-    factor = jnp.asarray(count).astype(jnp.uint32)
-    low = random_bits * factor
-    found = _high_word(random_bits, factor) + (low + _high_word(finer, factor) < low)
-    return jnp.minimum(found.astype(int), jnp.asarray(count, int) - 1)  # so that `sizes` can tell
+def tie_breaker(random_bits: Array) -> Array:
+    """A term as small as float32's rounding, which tells apart the bits that round alike."""
+    return ((random_bits & 4095).astype(jnp.float32) - 2047.5) * 2.0**-36
 
 
-def _high_word(a: Array, b: Array) -> Array:
-    """The upper half of a 64-bit product."""
-    a1, a0, b1, b0 = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
-    middle = a1 * b0 + (a0 * b0 >> 16)
-    return a1 * b1 + (middle >> 16) + ((a0 * b1 + (middle & 0xFFFF)) >> 16)
+@jax.jit
+def probmech_normal(random_bits: Array) -> Array:
+    """Its name keeps it from being widened; see `structure.SEALED`."""
+    return short_normal(random_bits).astype(float) + tie_breaker(random_bits)
+
+
+normal = probmech_normal
+
+
+def below(count: Array | int, random_bits: Array, finer: Array) -> Array:
+    """Uniform on the integers below `count` <= 2**32, from a fraction of 64 bits."""
+    factor = jnp.asarray(count).astype(jnp.uint64)
+    return ((random_bits * factor + (finer * factor >> 32)) >> 32).astype(int)

@@ -7,22 +7,27 @@ from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
 from probmech.engine.jaxpr.exact_ties import once
-from probmech.engine.random.bits import normal, uniform
+from probmech.engine.random.bits import short_normal, tie_breaker
 
 # A retry serves one element in each column of BITS * MASKS, because about 1 in 50 needs one.
 BITS, MASKS = 32, 4
+LARGEST_TESTED = 1e36  # a shape that fits float32; a draw from a larger one is its mean
 
 
 def _attempt(shape: Array, first: Array, second: Array) -> Array:
-    """A proposal, or 0 if it is rejected."""
+    """A proposal, or 0 if it is rejected. It is tested in float32, and then made in float64."""
     d = shape - 1 / 3
-    t = normal(first).astype(shape.dtype) * lax.rsqrt(9 * d)
+    short_d = jnp.minimum(d, LARGEST_TESTED).astype(jnp.float32)
+    z = short_normal(first)
+    t = z * lax.rsqrt(9 * short_d)
     # log(1 + t) less its first three terms. Near 0 the subtraction would cancel to noise.
     series = jnp.zeros_like(t)
-    for power in range(9 if t.dtype == jnp.float32 else 19, 3, -1):
+    for power in range(9, 3, -1):
         series = 1 / power - t * series
     rest = jnp.where(abs(t) < 1 / 8, -(t**4) * series, jnp.log(1 + t) - t + t**2 / 2 - t**3 / 3)
-    return jnp.where(jnp.log(uniform(second)) < 3 * d * rest, d * (1 + t) ** 3, 0)
+    accepted = jnp.log((second.astype(jnp.float32) + 0.5) * 2.0**-32) < 3 * short_d * rest
+    root = 1 + t.astype(float) + tie_breaker(first) * lax.rsqrt(9 * short_d)
+    return jnp.where(accepted & (root > 0), d * root**3, 0)
 
 
 @jax.custom_batching.custom_vmap
@@ -30,8 +35,8 @@ def _attempt(shape: Array, first: Array, second: Array) -> Array:
 def standard_gamma(shape: Array, first: Array, second: Array) -> Array:
     """Gamma(shape, 1) for finite shapes of at least 1. All three arrays have one shape.
 
-    Each result depends on its own shape and its own two words alone: they make the first attempt,
-    and are the 64-bit key of any later ones.
+    Each result depends on its own shape and its own 64 random bits alone: they make the first
+    attempt, and are the key of any later ones.
     """
     padding = -shape.size % (BITS * MASKS)
     inputs = [jnp.pad(x.ravel(), (0, padding), constant_values=1) for x in (shape, first, second)]
@@ -62,7 +67,7 @@ def standard_gamma(shape: Array, first: Array, second: Array) -> Array:
 
 @standard_gamma.def_vmap
 def _as_one_array(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-    # This also aligns the operands, so that a graph may treat the whole call as elementwise.
+    # This also aligns the operands, so that the whole call may be treated as elementwise.
     full = (
         array if has_axis else jnp.broadcast_to(array, (size, *array.shape))
         for array, has_axis in zip(arrays, batched, strict=True)

@@ -2,29 +2,37 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from probmech.engine.jaxpr.structure import PyTree
+from probmech.engine.tracing.forks import refuse_forked
+
 MAX_COMPILED = 128
-# For work that is not worth optimising, for one large call, and for calls that we spread over the
-# cores ourselves, where splitting each one again only moves data between them.
-LIGHT = {"xla_backend_optimization_level": 0}
-HEAVY: dict[str, Any] = {}
-SPREAD = HEAVY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"}
+Options = Mapping[str, int | str]
+# On JAX 0.10, the library that XLA hands wide reductions to loses a NaN in a maximum.
+HEAVY: Options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+LIGHT: Options = {**HEAVY, "xla_backend_optimization_level": 0}  # for work not worth optimising
+# For calls that we spread over the cores ourselves. Splitting each again only moves data about.
+SPREAD: Options = {
+    **HEAVY,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+}
 
 
 class Compiled(NamedTuple):
-    executable: Any
+    executable: jax.stages.Compiled
     x64: bool
 
-    def start(self, *args: Any) -> Any:
+    def start(self, *args: PyTree) -> PyTree:
         """JAX arrays, which XLA fills in the background."""
+        refuse_forked()
         with jax.enable_x64(self.x64):
             return self.executable(*unshared(args))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: PyTree) -> PyTree:
         """NumPy arrays."""
         return jax.tree.map(np.asarray, self.start(*args))
 
@@ -32,13 +40,13 @@ class Compiled(NamedTuple):
 _COMPILED: OrderedDict[str, Compiled] = OrderedDict()
 
 
-def unshared(tree: Any) -> Any:
+def unshared(tree: PyTree) -> PyTree:
     """JAX remembers the precision in which it first saw a NumPy array, so show it new views."""
     return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, tree)
 
 
 def compile_once(
-    key: str, kernel: Callable[..., Any], examples: Any, options: Mapping[str, Any], *, afresh: bool
+    key: str, kernel: Callable[..., PyTree], examples: PyTree, options: Options, *, afresh: bool
 ) -> Compiled:
     """`kernel` in the current precision. A recent compilation with the same `key` is reused."""
     if afresh or key not in _COMPILED:

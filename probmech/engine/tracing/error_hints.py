@@ -1,4 +1,4 @@
-"""Errors that point at the user's own line, with the cure for common JAX mistakes."""
+"""Errors that point at the user's own line, with hints for common JAX mistakes."""
 
 import traceback
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import jax
 
-from probmech.core.user_code import is_users
+from probmech.core.user_code import may_hold_a_model
 from probmech.protocol import ModelError
 
 _HINTS: tuple[tuple[type[Exception], str], ...] = (
@@ -38,8 +38,11 @@ _HINTS: tuple[tuple[type[Exception], str], ...] = (
         "deleting entries; pass sizes to a factory function, not through params.",
     ),
 )
-_DRAW = 'Draw one value with numpyro.sample("name", law), or n of them from law.expand([n]).'
-_TOO_LARGE = "Write a whole number past 2**31 as a float, such as 3e9, or pass it in params."
+_DRAW = 'Draw one value with numpyro.sample("name", d), or n of them from d.expand([n]).'
+_NARROW = (
+    "An array has 32 bits here, and a model computes in 64. Outside a model, make arrays with "
+    "np.array, not jnp.array; inside, leave out dtype=."
+)
 # These come as plain built-in errors.
 _HINTS_BY_TEXT = {
     "immutable": "JAX arrays cannot be assigned into. Write x = x.at[i].set(value).",
@@ -67,16 +70,17 @@ _HINTS_BY_TEXT = {
         "so write (a < b) & (c < d)."
     ),
     "sample() got an unexpected": _DRAW,
-    "An overflow was encountered": _TOO_LARGE,
-    "too large to convert to int32": _TOO_LARGE,
-    "out of bounds for int32": _TOO_LARGE,
+    "has type float32": _NARROW,
+    "has type int32": _NARROW,
+    "too large to convert to int32": _NARROW,
+    "out of bounds for int32": _NARROW,
 }
 
 
 def users_line(frames: traceback.StackSummary) -> str:
     """The innermost frame of the user's code, as text to end a message with."""
     for frame in reversed(frames):
-        if is_users(frame.filename):
+        if may_hold_a_model(frame.filename):
             return f'\n  File "{frame.filename}", line {frame.lineno}\n    {frame.line}'
     return ""
 

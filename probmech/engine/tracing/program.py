@@ -1,65 +1,58 @@
 """A model traced once into a pure function of its level, its inputs and its noise."""
 
 import math
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
+from jax.extend.core import ClosedJaxpr
+from jax.typing import ArrayLike
 
-from probmech.engine.jaxpr import queries
-from probmech.engine.tracing.compile_cache import HEAVY, Compiled, compile_once, unshared
-from probmech.engine.tracing.handler import MAX_STATES
-from probmech.engine.tracing.refusals import refuse_fixed_keys
-from probmech.engine.tracing.trace_state import (
-    Check,
-    NoiseRequest,
-    Rule,
-    Slot,
-    TraceState,
-    unnumbered,
+from probmech.engine.jaxpr import queries, suspects
+from probmech.engine.jaxpr.structure import PyTree, with_own_constants
+from probmech.engine.jaxpr.widening import needed_widths, widened
+from probmech.engine.tracing.compile_cache import (
+    HEAVY,
+    LIGHT,
+    Compiled,
+    Options,
+    compile_once,
+    unshared,
 )
+from probmech.engine.tracing.context import forget_helpers_of, forget_traces, locked
+from probmech.engine.tracing.context import tracing as tracing
+from probmech.engine.tracing.handler import MAX_STATES
+from probmech.engine.tracing.output import Output as Output
+from probmech.engine.tracing.output import any_failed as any_failed
+from probmech.engine.tracing.output import first_failure as first_failure
+from probmech.engine.tracing.refusals import MAX_WIDTH, refuse_effects, refuse_fixed_keys, too_wide
+from probmech.engine.tracing.suspect_checks import Traced, deciding, screening
+from probmech.engine.tracing.trace_state import NoiseRequest, Slot, TraceState
 from probmech.engine.vectorize import batch_last
 from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
 from probmech.protocol import ModelError, NotEnumerable
 
-Model = Callable[[TraceState, Array, Any], Any]  # (run, gamma, inputs) -> a tree of arrays
-Tables = Mapping[Slot, Any]  # the solved policies of one level
+Model = Callable[[TraceState, Array, PyTree], PyTree]  # (trace, gamma, inputs) -> a tree of arrays
+Tables = Mapping[Slot, Any]  # NumPy's or JAX's arrays: the solved policies of one level
 Built = TypeVar("Built")
 
-_TRACING = threading.RLock()  # NumPyro has one handler stack for all threads
+# The program whose kernel is being traced for `Screened`, if any.
+_SCREENING: ContextVar["Program | None"] = ContextVar("screening", default=None)
 
 
-class Output(NamedTuple):
-    result: Any
-    probability: Array
-    checks: dict[Rule, Check]
-    failed: Array
-    masks: list[Array]  # `failed` in pieces, for when NumPy can search them
-    log_probability: Array  # accurate where `probability` underflows; -inf if impossible
-
-
-@contextmanager
-def tracing(x64: bool = True) -> Iterator[None]:
-    """NumPyro's own checks are off, because `laws.requirements` replaces them."""
-    with _TRACING, jax.enable_x64(x64), numpyro.validation_enabled(False):
-        yield
-
-
-def abstract_trace(model: Model, inputs: Any, exact: bool) -> tuple[TraceState, Any]:
+def abstract_trace(model: Model, inputs: PyTree, exact: bool) -> tuple[TraceState, ClosedJaxpr]:
     """Trace `model` without noise, to learn what it needs. Call this under `tracing`."""
     trace = TraceState(exact)
     failures: list[ModelError] = []
 
-    # JAX never frees a trace that ends in an exception, and so `graphs.own_copy` could not help.
-    def guarded(gamma: Array, inputs: Any) -> Any:
+    # JAX never frees a trace that ends in an exception, nor the user's arrays in it.
+    def guarded(gamma: Array, inputs: PyTree) -> PyTree:
         try:
             return model(trace, gamma, inputs)
         except NotEnumerable as reason:
@@ -67,10 +60,12 @@ def abstract_trace(model: Model, inputs: Any, exact: bool) -> tuple[TraceState, 
         except ModelError as mistake:
             failures.append(mistake)
 
-    graph = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
+    closed = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
     if failures:
+        forget_traces()
         raise failures.pop()
-    return trace, graph
+    forget_helpers_of(closed.jaxpr)
+    return trace, closed
 
 
 def split(requests: Sequence[NoiseRequest], noise: Array) -> dict[NoiseRequest, Array]:
@@ -100,10 +95,10 @@ def digits(states: Array, bases: Sequence[int]) -> Array:
 class Program:
     """One draw, or one state, of a model: `program(gamma, tables, inputs, noise)`.
 
-    The user's functions run only here. Compiling maps the traced graph, not their Python.
+    The user's functions run only here. Compiling maps the jaxpr, not their Python.
     """
 
-    def __init__(self, model: Model, inputs: Any, *, exact: bool, x64: bool = True) -> None:
+    def __init__(self, model: Model, inputs: PyTree, *, exact: bool, x64: bool = True) -> None:
         """`x64` is off only for a program that runs inside a user's own 32-bit trace."""
         self.x64 = x64
         with tracing(x64):
@@ -118,101 +113,163 @@ class Program:
             self.policies = trace.policies
             self.tables = {slot: np.zeros(shape) for slot, (_, shape) in trace.policies.items()}
 
-            def draw(gamma: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
-                trace = TraceState(exact, split(self.requests, noise), tables)
-                result, checks = model(trace, gamma, inputs), trace.checks
-                probability, log = map(jnp.asarray, (trace.probability, trace.log_probability))
-                return Output(result, probability, checks, any_failed(checks), _masks(checks), log)
+            self._refuse_width(self.rows, exact)
 
-            noise = np.zeros(self.rows, int if exact else np.uint32)
-            closed, self.shapes = jax.make_jaxpr(draw, return_shape=True)(
+            def draw(gamma: Array, tables: Tables, inputs: PyTree, noise: Array) -> Output:
+                trace = TraceState(exact, split(self.requests, noise), tables)
+                result = model(trace, gamma, inputs)
+                return Output.of(result, trace.probability, trace.log_probability, trace.checks)
+
+            noise = jax.ShapeDtypeStruct((self.rows,), jnp.result_type(int if exact else np.uint32))
+            closed, shapes = jax.make_jaxpr(draw, return_shape=True)(
                 *unshared((np.float64(0), self.tables, inputs, noise))
             )
-        self.closed = queries.with_own_constants(closed)
+        with jax.enable_x64(x64):
+            self._plain = Traced(with_own_constants(closed), shapes)
+            refuse_fixed_keys(closed)
+            refuse_effects(closed)
+            self._widths = needed_widths(closed) if x64 else None
+            self.suspects = suspects.find(closed)
+            watched = screening(self._plain, self.suspects) if self.suspects else self._plain
+            (self.closed, self.shapes), self.single_precision = self._widened(watched)
         # Estimates of work go by this, and few callers use the last output, the logarithm.
         self.jaxpr = queries.pruned(self.closed.jaxpr, self.closed.jaxpr.outvars[:-1])
-        self.single_precision = queries.has_single_precision(closed)
-        refuse_fixed_keys(self.closed.jaxpr, self.jaxpr.invars[-1])
+        self._refuse_width(queries.widest(self.jaxpr), exact)
 
-    def __call__(self, gamma: Any, tables: Tables, inputs: Any, noise: Any) -> Output:
-        # The replacements have no derivatives, which `action_probs` needs.
-        flat = Interpreter(self.closed, {})(*jax.tree.leaves((gamma, tables, inputs, noise)))
+    @staticmethod
+    def _refuse_width(numbers: int, exact: bool) -> None:
+        if numbers > MAX_WIDTH:
+            raise (NotEnumerable if exact else ModelError)(too_wide(numbers))
+
+    def _widened(self, traced: Traced) -> tuple[Traced, bool]:
+        if self._widths is None:
+            return traced, not self.x64
+        closed, rounded = widened(traced.closed, self._widths)
+        leaves = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.out_avals]
+        return Traced(
+            closed, jax.tree.unflatten(jax.tree.structure(traced.shapes), leaves)
+        ), rounded
+
+    def _deciding(self, one_by_one: bool) -> ClosedJaxpr:
+        if not self.suspects:
+            return self.closed
+        with jax.enable_x64(self.x64):
+            return self._widened(deciding(self._plain, self.suspects, one_by_one))[0].closed
+
+    @cached_property
+    def _thorough(self) -> ClosedJaxpr:
+        return self._deciding(one_by_one=False)
+
+    def _to_run(self) -> ClosedJaxpr:
+        return self.closed if _SCREENING.get() is self else self._thorough
+
+    def _output(self, flat: Sequence[Array]) -> Output:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
 
-    def across(self, gammas: Array, tables: Tables, inputs: Any, noise: Array) -> Output:
+    def __call__(
+        self, gamma: ArrayLike, tables: Tables, inputs: PyTree, noise: ArrayLike
+    ) -> Output:
+        # The replacements have no derivatives, which `action_probs` needs.
+        interpreter = Interpreter(self._to_run(), {})
+        return self._output(interpreter(*jax.tree.leaves((gamma, tables, inputs, noise))))
+
+    def across(self, gammas: Array, tables: Tables, inputs: PyTree, noise: Array) -> Output:
         """Many runs, along the last axis of `gammas` and `noise`. See `batch_last`."""
         shared = map(batch_last.unbatched, jax.tree.leaves((tables, inputs)))
-        flat = Interpreter(self.closed, REPLACEMENTS).across(gammas, *shared, noise)
-        return jax.tree.unflatten(jax.tree.structure(self.shapes), flat)
+        return self._output(
+            Interpreter(self._to_run(), REPLACEMENTS).across(gammas, *shared, noise)
+        )
 
     @cached_property
     def digest(self) -> str:
-        return queries.digest(self.closed)
+        with jax.enable_x64(self.x64):
+            return queries.digest(self.closed)
 
     def compile(
-        self, purpose: str, kernel: Callable[..., Any], *examples: Any, options: Any = HEAVY
+        self,
+        purpose: str,
+        kernel: Callable[..., PyTree],
+        *examples: PyTree,
+        options: Options = HEAVY,
     ) -> Compiled:
         """Compile `kernel`, which must be determined by this program and its `purpose`.
 
         Equal programs share one compilation, whichever margin they came from.
         """
-        with _TRACING, jax.enable_x64(self.x64):
+        with locked(), jax.enable_x64(self.x64):
             layout = jax.tree.structure((examples, self.shapes.result, [*self.shapes.checks]))
-            sizes = [np.shape(leaf) for leaf in jax.tree.leaves(examples)]
-            key = f"{purpose} {self.x64} {self.digest} {layout} {sizes}"
-            # The graph does not say what a callback does.
+            types = [
+                (np.shape(x), str(getattr(x, "dtype", type(x)))) for x in jax.tree.leaves(examples)
+            ]
+            key = f"{purpose} {self.x64} {self.digest} {layout} {types}"
+            # A jaxpr does not say what a callback does.
             afresh = queries.has_primitive(self.jaxpr, "callback")
             return compile_once(key, kernel, examples, options, afresh=afresh)
 
-    def explain(self, gamma: float, tables: Tables, inputs: Any, noise: Any) -> ModelError:
-        """The error for a draw that is known to be at fault."""
-        with jax.enable_x64(self.x64):
-            checks = jax.jit(self)(*unshared((np.float64(gamma), tables, inputs, noise))).checks
-        return first_failure(checks, gamma) or ModelError(
+    def explain(self, gamma: float, tables: Tables, inputs: PyTree, noise: ArrayLike) -> ModelError:
+        """The error for a draw that is known to fail a check."""
+        arguments = jax.tree.leaves((np.float64(gamma), tables, inputs, noise))
+        interpreter = Interpreter(self._deciding(one_by_one=True), {})
+        flat = self.compile("one draw", interpreter, *arguments, options=LIGHT)(*arguments)
+        return first_failure(self._output(flat).checks, gamma) or ModelError(
             f"At gamma = {gamma:g} a draw is at the very edge of its bounds or its space. "
             "Widen them a little."
         )
 
 
-def any_failed(checks: Mapping[Rule, Check]) -> Array:
-    found = jnp.zeros((), bool)
-    for check in checks.values():
-        found |= check.broken.any()
-    return found
+class Screened:
+    """A kernel of a program, compiled so that its suspects cost next to nothing.
 
+    At first a draw fails if JAX made up any value in it. After a failure, call `look_closer`. If
+    that returns True, run the draws again: they now fail only if the value mattered.
+    """
 
-def _masks(checks: Mapping[Rule, Check]) -> list[Array]:
-    """XLA is slow to search along several axes, so masks that have them are left whole."""
-    whole = {rule for rule, check in checks.items() if sum(n > 1 for n in check.broken.shape) > 1}
-    rest = any_failed({rule: check for rule, check in checks.items() if rule not in whole})
-    return [rest, *(checks[rule].broken for rule in sorted(whole))]
+    def __init__(
+        self,
+        program: Program,
+        purpose: str,
+        kernel: Callable[..., PyTree],
+        *examples: PyTree,
+        options: Options = HEAVY,
+    ) -> None:
+        self._compile = lambda stage: program.compile(
+            purpose + stage, lambda *args: kernel(*args), *examples, options=options
+        )
+        self._is_final = not program.suspects
+        token = _SCREENING.set(program)
+        try:
+            self.compiled = self._compile(", screening")
+        finally:
+            _SCREENING.reset(token)
 
+    def look_closer(self, failed: Compiled) -> bool:
+        """Whether there is a more careful compilation than the one that `failed`."""
+        if not self._is_final:
+            self.compiled, self._is_final = self._compile(""), True
+        return self.compiled is not failed
 
-def first_failure(checks: Mapping[Rule, Check], gamma: Any) -> ModelError | None:
-    """The earliest broken rule, since later ones may be its consequences."""
-    for rule, (broken, value) in sorted(checks.items()):
-        if np.any(broken):
-            quoted = f"{float(np.asarray(value)[np.asarray(broken)][0]):.7g}"
-            text = unnumbered(rule).replace("{value}", f"{quoted} at gamma = {gamma:g}")
-            return ModelError(text)
-    return None
+    def run(self, failed: Callable[[PyTree], bool], *args: PyTree) -> PyTree:
+        """The kernel's results. If `failed` is true of them, a check has truly failed."""
+        compiled = self.compiled
+        results = compiled(*args)
+        return self.compiled(*args) if failed(results) and self.look_closer(compiled) else results
 
 
 class Cache:
     """What has been built for one declaration. Copies share it; pickling empties it."""
 
     def __init__(self) -> None:
-        self._built: dict[Any, Any] = {}
+        self._built: dict[Hashable, Any] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return Cache, ()
 
-    def get(self, purpose: Any, inputs: Any, build: Callable[[], Built]) -> Built:
+    def get(self, purpose: Hashable, inputs: PyTree, build: Callable[[], Built]) -> Built:
         """The result of `build`, made once for each purpose and each shape and type of inputs."""
         leaves, layout = jax.tree.flatten(inputs)
         key = purpose, layout, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
         if key not in self._built:
-            with _TRACING:
+            with locked():
                 if key not in self._built:
                     self._built[key] = build()
         return self._built[key]

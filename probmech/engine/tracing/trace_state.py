@@ -15,6 +15,7 @@ from probmech.engine.random.mass import CERTAIN, IMPOSSIBLE, Mass, Number
 Path = tuple[str, ...]
 Shape = tuple[int, ...]
 Slot = tuple[int, Path]
+FIRST_SERIAL = 100_000  # of a trace's rules; a program adds others before and after them
 AGENTS, TYPES, DEVIATIONS = range(3)  # the axes of an incentive margin
 
 
@@ -87,7 +88,7 @@ class TraceState:
         self.shown: dict[str, Any] = {}
         self._prefix = ""
         self._loops: Shape = ()
-        self._serial = itertools.count()
+        self._serial = itertools.count(FIRST_SERIAL)
 
     @property
     def probability(self) -> Number:

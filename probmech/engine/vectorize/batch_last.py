@@ -92,4 +92,6 @@ def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[
     plain = [x if axis else lax.squeeze(x, [-1]) for x, axis in zip(full, axes, strict=True)]
     if batch_size == 1:
         return [*map(unbatched, bind(*plain))]
+    if name == "bitcast_convert_type":  # to another width, which adds or takes a last axis
+        return [jnp.moveaxis(bind(jnp.moveaxis(plain[0], -1, 0))[0], 0, -1)]
     return jax.vmap(bind, in_axes=axes, out_axes=-1)(*plain)

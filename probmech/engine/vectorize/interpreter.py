@@ -13,10 +13,8 @@ from jax.extend.core import Literal
 
 from probmech.engine.jaxpr import exact_logs, exact_ties
 from probmech.engine.jaxpr.exact_ties import Step
-from probmech.engine.jaxpr.queries import own_copy
+from probmech.engine.jaxpr.structure import WITH_DERIVATIVES, callee, own_copy
 from probmech.engine.vectorize import batch_last, loops
-
-_WITH_DERIVATIVES = {"custom_jvp_call", "custom_vjp_call"}  # which draws have no use for
 
 
 class Interpreter:
@@ -31,7 +29,6 @@ class Interpreter:
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
         self._pinned = set(exact_ties.compared(self._steps))
-        self._coarse = exact_ties.widened(self._steps)
 
     def _constant(self, var: Any, value: Any) -> int:
         slot = next(self._slots)
@@ -50,6 +47,8 @@ class Interpreter:
             sources = [*map(find, equation.invars)]
             if (name := _name(equation)) == "jit":
                 results = self._add(equation.params["jaxpr"], sources)
+            elif name in ("remat2", "call_hi_primitive"):
+                results = self._add(callee(equation), sources)
             elif (kept := exact_ties.repeated_operand(equation)) is not None:
                 results = [sources[kept]]
             else:
@@ -72,7 +71,7 @@ class Interpreter:
         def apply(step: Step, operands: list[Any]) -> list[Any]:
             if loop := loops.ACROSS.get(step.name):
                 return loop(step.equation, operands, read)
-            if step.name in _WITH_DERIVATIVES:
+            if step.name in WITH_DERIVATIVES:  # which draws have no use for
                 return read(step.equation.params["call_jaxpr"]).across(*operands)
             return batch_last.across(step.name, step.equation, operands, partial(self._bind, step))
 
@@ -107,7 +106,7 @@ class Interpreter:
             params = {name: self._repaired(value) for name, value in params.items()}
         with equation.ctx.manager:
             result = primitive.bind(
-                *exact_ties.repaired(step, operands, self._coarse),
+                *exact_ties.repaired(step, operands),
                 **primitive.get_bind_params(params),
             )
         return result if primitive.multiple_results else [result]

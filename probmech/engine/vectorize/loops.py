@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probmech.engine.jaxpr.queries import carried
+from probmech.engine.jaxpr.structure import carried
 from probmech.engine.vectorize.batch_last import spread
 
 

@@ -1,0 +1,63 @@
+"""How a jaxpr holds its calls, loops and constants. Versions of JAX differ in this."""
+
+from typing import Any, TypeAlias, cast
+
+import jax
+import numpy as np
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+
+PyTree: TypeAlias = Any  # arrays, or lists, tuples and dicts of them
+# A jitted function with such a name is one step of the engine's own, which no pass looks into.
+SEALED = "probmech_"
+WITH_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+def aval_of(var: Var | Literal) -> ShapedArray:
+    """Its shape and dtype."""
+    return cast(ShapedArray, var.aval)
+
+
+def callee(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """The jaxpr that `equation` merely calls, if it does."""
+    name, params = equation.primitive.name, equation.params
+    if name == "call_hi_primitive":  # JAX 0.12 holds some functions back until it compiles
+        held = params["_prim"]
+
+        def expand(*flat: Array) -> list[Array]:
+            return jax.tree.leaves(held.expand(*held.in_tree.unflatten(flat)))
+
+        return jax.make_jaxpr(expand)(*(var.aval for var in equation.invars))
+    if name == "jit" and params["name"].startswith(SEALED):
+        return None
+    if name in ("jit", "remat2", "closed_call", *WITH_DERIVATIVES):
+        inner = params.get("jaxpr") or params["call_jaxpr"]
+        return inner if isinstance(inner, ClosedJaxpr) else ClosedJaxpr(inner, ())
+    return None
+
+
+def carried(scan: JaxprEqn) -> slice:
+    """Which operands of a scan pass from round to round. Its first results match them."""
+    body = scan.params["jaxpr"]
+
+    def unsliced(variables: list, avals: list) -> int:
+        return sum(var.aval.ndim == aval.ndim for var, aval in zip(variables, avals, strict=True))
+
+    whole = unsliced(scan.invars, body.in_avals)
+    return slice(whole - unsliced(scan.outvars, body.out_avals), whole)
+
+
+def own_copy(var: Var, constant: Array) -> Array:
+    """A copy of a NumPy constant, which its owner may change later.
+
+    Also, while a jaxpr holds an array, JAX gives it to every other trace in the same precision,
+    and the user's own traces may have 32 bits.
+    """
+    if isinstance(constant, np.ndarray):
+        return np.array(constant, var.aval.dtype)
+    return constant
+
+
+def with_own_constants(closed: ClosedJaxpr) -> ClosedJaxpr:
+    return ClosedJaxpr(closed.jaxpr, [*map(own_copy, closed.jaxpr.constvars, closed.consts)])

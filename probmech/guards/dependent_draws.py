@@ -1,0 +1,74 @@
+"""Refuse a simulator whose draws in one call depend on each other.
+
+A state that is drawn once for a whole call, for want of `size=`, makes thousands of draws count as
+one. Both tests compare calls at one level, and refuse an honest simulator less than once in 10**8
+solves.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import chdtr, chdtrc
+
+from probmech.protocol import Constraints, Floats, ModelError
+
+LEVELS = (0.25, 0.75)
+CALLS, SIZE, MAX_COLUMNS = 96, 48, 64  # of the trial at each level
+LEAST_SHARE = 0.1  # of draws on each side of a cut; counts of rarer events are far from normal
+FALSE_ALARM = 1e-13  # for one comparison
+MAX_LEVELS_KEPT = 4096
+
+
+def _refusal(level: float, how: str) -> ModelError:
+    return ModelError(
+        f"The simulator's draws within one call depend on each other: at gamma = {level:g}, calls "
+        f"{how} than independent draws would. Each of the `size` draws needs randomness of its "
+        "own, so look for a missing size=, or for a mean, a rank or a sum across draws."
+    )
+
+
+def refuse_in_trial(
+    simulate: Callable[[np.random.Generator, float, int], Floats], columns: int
+) -> None:
+    """Count each small call's high draws. The counts should vary as a Binomial's do."""
+    rng = np.random.default_rng(0)
+    some = np.unique(np.linspace(0, columns - 1, MAX_COLUMNS).astype(int))
+    for level in LEVELS:
+        values = np.stack([simulate(rng, level, SIZE)[:, some] for _ in range(CALLS)])
+        middle = np.median(values, axis=(0, 1))
+        for high in (values > middle, values >= middle):
+            share = high.mean((0, 1))
+            usable = abs(share - 0.5) <= 0.5 - LEAST_SHARE
+            share, counts = share[usable], high.sum(1)[:, usable]
+            spread = ((counts - SIZE * share) ** 2).sum(0) / (SIZE * share * (1 - share))
+            if (chdtrc(CALLS - 1, spread) < FALSE_ALARM).any():
+                raise _refusal(level, "differ far more")
+            if (chdtr(CALLS - 1, spread) < FALSE_ALARM).any():
+                raise _refusal(level, "differ far less")
+
+
+class EarlierCalls:
+    """Compares each call of a solve with the last at its level.
+
+    Large calls show a weak dependence, or one at other levels, that the trial misses.
+    """
+
+    def __init__(self, constraints: Constraints) -> None:
+        self._span = constraints.high - constraints.low
+        self._intervals: dict[float, tuple[Floats, Floats]] = {}
+
+    def compare(self, level: float, values: Floats) -> None:
+        size = len(values)
+        if size < 512:  # the interval would be as wide as the bounds
+            return
+        # Maurer and Pontil's empirical Bernstein bound, on either side.
+        log = np.log(4 * len(self._span) / FALSE_ALARM)
+        mean = values.mean(0)
+        radius = np.sqrt(2 * values.var(0, ddof=1) * log / size)
+        radius += 7 * self._span * log / (3 * (size - 1))
+        earlier, reach = self._intervals.pop(level, (mean, radius))
+        if (abs(mean - earlier) > radius + reach).any():
+            raise _refusal(level, "differ far more")
+        self._intervals[level] = mean, radius
+        if len(self._intervals) * len(mean) > MAX_LEVELS_KEPT * MAX_COLUMNS:
+            del self._intervals[next(iter(self._intervals))]
