@@ -1,7 +1,6 @@
 """Uniform distributions on finite spaces, which NumPyro lacks."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from jax.typing import ArrayLike
 class _FiniteUniform(dist.Distribution):
     has_enumerate_support = True
     size: int
-    rows: Any
+    rows: jax.Array
 
     @dist.constraints.dependent_property(is_discrete=True)
-    def support(self) -> Any:
+    def support(self) -> dist.constraints.Constraint:
         return dist.constraints.dependent(is_discrete=True, event_dim=len(self.event_shape))
 
     def log_prob(self, value: ArrayLike) -> jax.Array:

@@ -5,7 +5,6 @@ import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _MAKERS = {"default_rng", "RandomState"}
 
 
-def _generators_of(function: Callable[..., Any]) -> list[Any]:
+def _generators_of(function: Callable[..., object]) -> list[object]:
     bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
     function = getattr(function, "func", function)
     if not inspect.isfunction(function):
@@ -30,7 +29,7 @@ def _generators_of(function: Callable[..., Any]) -> list[Any]:
 
 
 @contextmanager
-def watching(functions: Iterable[Any]) -> Iterator[None]:
+def watching(functions: Iterable[Callable[..., object]]) -> Iterator[None]:
     """Refuse a model that advances a global generator, or one that its `functions` hold.
 
     This catches a rare coin flip, which two traces would most likely agree on.

@@ -1,13 +1,10 @@
 """Notes on a level that does not mean what it should: rational at 0, and less so above."""
 
-import jax
 import numpy as np
-from jax.extend.core import Jaxpr
 
 from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.program import Cache, Program
-from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game, truthful
 from probmech.game.keywords import Params
 from probmech.game.spaces import describe
@@ -20,14 +17,6 @@ UNMOVED = (
     "The margin does not depend on γ, so R can only be 0 or 1. If that is not meant, check that "
     "the agent's action uses gamma, and that the mechanism uses the actions."
 )
-
-
-def unmoved(jaxpr: Jaxpr, trace: TraceState) -> tuple[str, ...]:
-    """A note if no term depends on the level. The jaxpr's last results are the trace's checks."""
-    by_level = queries.reached(jaxpr, jaxpr.invars[:1])
-    terms = jaxpr.outvars[: len(jaxpr.outvars) - len(jax.tree.leaves(trace.checks))]
-    moved = trace.policies or any(queries.depends(var, by_level) for var in terms)
-    return () if moved else (UNMOVED,)
 
 
 def at_zero(game: Game, agent: Agent, params: Params, cache: Cache) -> tuple[str, ...]:

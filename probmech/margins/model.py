@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
+from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.tracing.handler import SiteHandler, as_arrays
 from probmech.engine.tracing.program import abstract_trace, tracing
 from probmech.engine.tracing.trace_state import Term, TraceState
@@ -20,10 +21,10 @@ from probmech.protocol import Constraints, ModelError
 
 
 def model_margin(
-    model: Callable[..., Any],
+    model: Callable[..., ArrayLike],
     *,
     bounds: Bounds,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, ArrayLike] | None = None,
     labels: Iterable[str] | None = None,
 ) -> "ModelMargin":
     """Does the mean of what a NumPyro model returns stay at or above 0?
@@ -57,20 +58,22 @@ def model_margin(
 class Direct:
     """One term: what the model returns."""
 
-    model: Callable[..., Any]
+    model: Callable[..., ArrayLike]
     bounds: Bounds
 
     @property
-    def functions(self) -> list[Any]:
+    def functions(self) -> list[object]:
         return [self.model, *declared.pieces(self.bounds)]
 
-    def inputs(self, params: Params, exact: bool) -> dict[str, Any]:
+    def inputs(self, params: Params, exact: bool) -> dict[str, PyTree]:
         return {"params": params.copy(), "bounds": declared.resolve("bounds", self.bounds, params)}
 
     def policies(self, params: Params, number: int) -> None:
         return None
 
-    def __call__(self, trace: TraceState, gamma: Array, params: Params, inputs: Any) -> list[Term]:
+    def __call__(
+        self, trace: TraceState, gamma: Array, params: Params, inputs: PyTree
+    ) -> list[Term]:
         value = as_arrays(
             SiteHandler(trace, ("model",)).call(call, self.model, (gamma,), params), "model"
         )
@@ -94,7 +97,7 @@ class ModelMargin(CompiledMargin):
     def _list(self) -> Listing:
         (part,), (inputs,) = self.parts, self._sampling_inputs
 
-        def model(trace: TraceState, gamma: Array, inputs: Any) -> Array:
+        def model(trace: TraceState, gamma: Array, inputs: PyTree) -> Array:
             return part(trace, gamma, Params(inputs["params"]), inputs)[0].value
 
         def size() -> int:

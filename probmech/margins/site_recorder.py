@@ -12,11 +12,30 @@ from probmech.engine.execution.sampler import seed_stream
 from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.program import Program, Tables
-from probmech.engine.tracing.trace_state import Term, TraceState
+from probmech.engine.tracing.trace_state import DEVIATIONS, Term, TraceState
 from probmech.margins.compiled import CompiledMargin
 from probmech.protocol import Floats
 
 MAX_BATCH = 2**10
+
+
+class _OneCase:
+    """Follows one (agent, type, deviation), and names values as `pb.sample` shows them."""
+
+    def __init__(self, case: Array) -> None:
+        self._case, self._deviating = case, False
+
+    def pick(self, axis: int, cases: PyTree) -> PyTree:
+        self._deviating = axis == DEVIATIONS
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[self._case[axis]], cases)
+
+    def label(self, part: int, step: str, name: str) -> str:
+        prefixes = ["baseline"] * part
+        if self._deviating:
+            prefixes.append("deviating")
+        if step not in ("", "world", "given", "model"):
+            prefixes.append(step)
+        return ".".join([*prefixes, name])
 
 
 class SiteRecorder:
@@ -28,7 +47,7 @@ class SiteRecorder:
         self.cases: Sequence[np.ndarray] = margin.cases()
 
         def model(trace: TraceState, gamma: Array, inputs: PyTree) -> PyTree:
-            trace.case = inputs[0]
+            trace.recorder = _OneCase(inputs[0])
             terms = margin.model(trace, gamma, inputs[1])
             value = jnp.asarray(sum(term.value for term in terms))
             return Term(value, terms[0].weight * jnp.ones(())), trace.shown

@@ -12,9 +12,10 @@ from jax.extend.core import ClosedJaxpr
 from probmech.engine.execution.sampler import Plan
 from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.dependence import Dependence, any_of
 from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.tracing.context import forget_traces
-from probmech.engine.tracing.program import Model, abstract_trace, tracing
+from probmech.engine.tracing.program import Model, trace_abstractly, tracing
 from probmech.engine.tracing.refusals import frozen_randomness, refuse_effects
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.keywords import Params, keywords
@@ -51,7 +52,7 @@ class Vetted(NamedTuple):
 
     def refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if _trace(self.model, self.inputs)[2] != self.digest:
+        if _trace(self.model, self.inputs).digest != self.digest:
             raise ModelError(
                 "A variable that the model reads has changed since this margin was made. Make the "
                 "margin again, or pass the value through params. In a loop, bind it with "
@@ -66,25 +67,31 @@ def vet(
     functions = list(functions)
     forget_traces()
     with foreign_rng.watching(functions):
-        trace, closed, digest = _trace(model, inputs)
+        trace, closed, dependence, digest = _trace(model, inputs)
     with jax.enable_x64(True):
         numpy_idioms.refuse_mistakes(closed)
-    notes = level_notes.unmoved(closed.jaxpr, trace)
+        terms_moved, _ = dependence.on(lambda gamma, inputs: gamma)
+    notes = () if trace.policies or any_of(terms_moved) else (level_notes.UNMOVED,)
     calls_back = queries.has_primitive(closed.jaxpr, "pure_callback")
-    if _trace(model, inputs)[2] != digest:
+    if _trace(model, inputs).digest != digest:
         raise frozen_randomness()
     solvers = [agent.solve for agent, _ in trace.policies.values()]
     refuse_unread(params, trace.read.union(*map(keywords, [*functions, *solvers])))
     return Vetted(model, inputs, digest, notes, bool(solvers), calls_back)
 
 
-def _trace(model: Model, inputs: PyTree) -> tuple[TraceState, ClosedJaxpr, str]:
-    """The trace, the jaxpr and its digest."""
+class _Traced(NamedTuple):
+    trace: TraceState
+    closed: ClosedJaxpr
+    dependence: Dependence  # of (terms, checks) on (gamma, inputs)
+    digest: str
 
+
+def _trace(model: Model, inputs: PyTree) -> _Traced:
     def with_checks(trace: TraceState, gamma: Array, inputs: PyTree) -> PyTree:
         return model(trace, gamma, inputs), trace.checks
 
     with tracing():
-        trace, closed = abstract_trace(with_checks, inputs, exact=False)
+        trace, closed, dependence = trace_abstractly(with_checks, inputs, exact=False)
         refuse_effects(closed)
-        return trace, closed, queries.digest(closed)
+        return _Traced(trace, closed, dependence, queries.digest(closed))

@@ -82,7 +82,7 @@ class Kernel:
         output = self.program.across(gammas, tables, inputs, random_bits)
         terms: Sequence[Term] = output.result
 
-        def rows(x: Array | int) -> Array:
+        def rows(x: Array | float) -> Array:
             return jnp.broadcast_to(x, (*self._shape, self.batch_size)).reshape(-1, self.batch_size)
 
         value = sum(term.value for term in terms)
@@ -103,6 +103,10 @@ class Kernel:
             options=SPREAD,
         )
 
+    @property
+    def compiled(self) -> Compiled:
+        return self._screened.compiled
+
     def run(self, inputs: PyTree, calls: Iterable[Call], seed_of: SeedOf) -> Iterator[Any]:
         """What each call makes of its draws, on all cores. A failed check raises `ModelError`."""
         unanswered: deque[Call] = deque()
@@ -113,7 +117,7 @@ class Kernel:
 
         fresh = map(noted, calls)
         while True:
-            compiled = self._screened.compiled  # here, so that threads do not race to compile
+            compiled = self.compiled  # here, so that threads do not race to compile
             start = partial(self._start, compiled, inputs, seed_of)
             waiting = itertools.chain(list(unanswered), fresh)
             try:

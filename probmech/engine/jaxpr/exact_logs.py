@@ -6,12 +6,11 @@ JAX's can fall just short, and `floor(log2(8))` is then 2.
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import Literal, Var
 
 from probmech.engine.jaxpr.exact_ties import Step
 
@@ -50,5 +49,5 @@ def recognised(step: Step, logs: Mapping[int, Step]) -> Step:
     return step
 
 
-def _equals(var: Any, number: float) -> bool:
+def _equals(var: Var | Literal, number: float) -> bool:
     return isinstance(var, Literal) and math.isclose(var.val, number, rel_tol=1e-7)

@@ -5,13 +5,15 @@ multiplying, so that 3 votes of 10 exceed 0.3.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.extend.core import Literal
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Literal
+
+from probmech.engine.jaxpr.structure import aval_of
 
 _ORDERING = {"reduce_max", "reduce_min", "argmax", "argmin", "cummax", "cummin", "sort", "top_k"}
 LOOPS = {"scan", "while", "cond"}
@@ -26,7 +28,7 @@ _MOVING = _ORDERING | {
 
 class Step(NamedTuple):
     name: str
-    equation: Any
+    equation: JaxprEqn
     inputs: list[int]  # slots
     outputs: list[int]
 
@@ -46,7 +48,7 @@ def compared(steps: Sequence[Step]) -> Iterator[int]:
                 origins[slot] = merged if name in _MOVING else {slot}
 
 
-def repeated_operand(equation: Any) -> int | None:
+def repeated_operand(equation: JaxprEqn) -> int | None:
     """Which operand a product merely repeats. `1.0 * x` rounds nothing, so it needs no pin."""
     if equation.primitive.name == "mul":
         for position, (kept, factor) in enumerate([equation.invars, equation.invars[::-1]]):
@@ -56,24 +58,24 @@ def repeated_operand(equation: Any) -> int | None:
     return None
 
 
-def repaired(step: Step, operands: Sequence[Any]) -> Sequence[Any]:
+def repaired(step: Step, operands: Sequence[Array]) -> Sequence[Array]:
     """Operands on which a division gives what NumPy's would."""
-    if step.name == "div" and step.equation.outvars[0].aval.dtype.kind == "f":
+    if step.name == "div" and aval_of(step.equation.outvars[0]).dtype.kind == "f":
         return operands[0], _opaque(*operands)
-    if step.name in ("div", "rem") and step.equation.outvars[0].aval.dtype.kind in "iu":
+    if step.name in ("div", "rem") and aval_of(step.equation.outvars[0]).dtype.kind in "iu":
         # So that n // 0 is 0. XLA's is -1, and JAX's rounding then makes that -2.
         dividend, divisor = jnp.broadcast_arrays(*operands)
         return jnp.where(divisor == 0, 0, dividend), jnp.where(divisor == 0, 1, divisor)
     return operands
 
 
-def _opaque(dividend: Any, divisor: Any) -> Any:
+def _opaque(dividend: Array, divisor: Array) -> Array:
     """`divisor`, such that XLA does not multiply by its reciprocal: 3 * (1 / 10) is not 0.3."""
     dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
     return lax.select(dividend == dividend, divisor, dividend)
 
 
-def once(value: Any) -> Any:
+def once(value: Array) -> Array:
     """`value`, computed in one place only.
 
     Some versions of XLA drop the barrier before they copy work, but they do not copy a division.

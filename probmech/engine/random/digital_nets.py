@@ -34,7 +34,7 @@ def _candidates(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=4 * VARIANTS)
 def net(rows: int, size: int, variant: int) -> np.ndarray:
-    """`size` points as words, one a column. Each row has one point in each of `size` cells."""
+    """`size` points of 32 bits, one a column. Each row has one point in each of `size` cells."""
     candidates, closeness = _candidates(size)
     rng = np.random.default_rng(variant)
     chosen, crowding = rng.integers(len(candidates), size=rows), np.ones(size)

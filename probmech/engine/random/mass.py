@@ -46,7 +46,7 @@ class Mass(NamedTuple):
         """The probability of all the independent events in these arrays."""
         return Mass(jnp.prod(self.probability), jnp.sum(self.log), jnp.all(self.possible))
 
-    def where(self, test: Array, otherwise: "Mass") -> "Mass":
+    def where(self, test: Array | bool, otherwise: "Mass") -> "Mass":
         return Mass(*(jnp.where(test, a, b) for a, b in zip(self, otherwise, strict=True)))
 
 

@@ -1,16 +1,16 @@
-"""The random words behind a call's draws, made on the host, where NumPy is fastest at it."""
+"""The random bits behind a call's draws, made on the host, where NumPy is fastest at it."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from probmech.engine.random.digital_nets import VARIANTS, net
 
 BLOCKS = (1, 16, 64, 256)
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An empty array that JAX can read in place. Any other it copies, on another thread."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
@@ -19,7 +19,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Noise:
-    """Words for `batch_size` draws that need `rows` each.
+    """Random bits for `batch_size` draws, each of which needs `rows` times 32.
 
     A block is one digital net under a fresh digital shift. Each of its columns is uniform, so each
     draw is exact, and blocks are independent, so their sums are bounded, unbiased draws.

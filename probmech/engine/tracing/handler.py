@@ -94,8 +94,7 @@ class SiteHandler(Messenger):
                 f"same draw. Give each its own name, or draw an array under one.{here()}"
             )
         self.sites[name] = value
-        role = self.path[0]
-        self.trace.show(name if role in ("world", "given", "model") else f"{role}.{name}", value)
+        self.trace.show(name, value, self.path[0])
 
     def _sample(self, msg: Message) -> Array:
         name, distribution, value = (

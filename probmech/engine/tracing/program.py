@@ -14,6 +14,7 @@ from jax.extend.core import ClosedJaxpr
 from jax.typing import ArrayLike
 
 from probmech.engine.jaxpr import queries, suspects
+from probmech.engine.jaxpr.dependence import Dependence
 from probmech.engine.jaxpr.structure import PyTree, with_own_constants
 from probmech.engine.jaxpr.widening import needed_widths, widened
 from probmech.engine.tracing.compile_cache import (
@@ -46,7 +47,9 @@ Built = TypeVar("Built")
 _SCREENING: ContextVar["Program | None"] = ContextVar("screening", default=None)
 
 
-def abstract_trace(model: Model, inputs: PyTree, exact: bool) -> tuple[TraceState, ClosedJaxpr]:
+def trace_abstractly(
+    model: Model, inputs: PyTree, exact: bool
+) -> tuple[TraceState, ClosedJaxpr, Dependence]:
     """Trace `model` without noise, to learn what it needs. Call this under `tracing`."""
     trace = TraceState(exact)
     failures: list[ModelError] = []
@@ -60,12 +63,23 @@ def abstract_trace(model: Model, inputs: PyTree, exact: bool) -> tuple[TraceStat
         except ModelError as mistake:
             failures.append(mistake)
 
-    closed = jax.make_jaxpr(guarded)(0.0, unshared(inputs))
+    closed, results = jax.make_jaxpr(guarded, return_shape=True)(0.0, unshared(inputs))
     if failures:
         forget_traces()
         raise failures.pop()
     forget_helpers_of(closed.jaxpr)
-    return trace, closed
+    return trace, closed, Dependence(closed, (0.0, inputs), results)
+
+
+def abstract_trace(model: Model, inputs: PyTree, exact: bool) -> tuple[TraceState, ClosedJaxpr]:
+    """As `trace_abstractly`, less the dependence."""
+    return trace_abstractly(model, inputs, exact)[:2]
+
+
+def dependence_of(model: Model, inputs: PyTree) -> Dependence:
+    """How the results of a sampled `model` depend on the arguments (gamma, inputs)."""
+    with tracing():
+        return trace_abstractly(model, inputs, exact=False)[2]
 
 
 def split(requests: Sequence[NoiseRequest], noise: Array) -> dict[NoiseRequest, Array]:
@@ -134,6 +148,8 @@ class Program:
             (self.closed, self.shapes), self.single_precision = self._widened(watched)
         # Estimates of work go by this, and few callers use the last output, the logarithm.
         self.jaxpr = queries.pruned(self.closed.jaxpr, self.closed.jaxpr.outvars[:-1])
+        # How the `Output` depends on the arguments (gamma, tables, inputs, noise).
+        self.dependence = Dependence(self.closed, (0, self.tables, inputs, 0), self.shapes)
         self._refuse_width(queries.widest(self.jaxpr), exact)
 
     @staticmethod

@@ -93,6 +93,6 @@ def _what_counts(result: PyTree) -> PyTree:
     nodes = jax.tree.leaves(result, is_leaf=lambda node: isinstance(node, Term))
     counted = []
     for value, weight in (node for node in nodes if isinstance(node, Term)):
-        weight = jnp.expand_dims(weight, range(1, 1 + value.ndim - weight.ndim))
+        weight = jnp.expand_dims(weight, range(1, 1 + value.ndim - jnp.ndim(weight)))
         counted += [jnp.where(weight > 0, value, 0), weight]
     return counted or result

@@ -1,15 +1,17 @@
-"""One run of a model while it is traced: its noise, its probability, and what went wrong."""
+"""One run of a model while it is traced: its noise, its probability, and its checks."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
+from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.mass import CERTAIN, IMPOSSIBLE, Mass, Number
 
 Path = tuple[str, ...]
@@ -20,18 +22,18 @@ AGENTS, TYPES, DEVIATIONS = range(3)  # the axes of an incentive margin
 
 
 class NoiseRequest(NamedTuple):
-    """Noise that a site asks for: random words, or under enumeration, digits below `radix`."""
+    """Noise that a site asks for: random bits, or under enumeration, digits below `radix`."""
 
-    path: Path  # stage, site name, tag
+    path: Path  # step, site name, tag
     shape: Shape  # led by an axis for each enclosing loop, such as the one over agents
     radix: int
 
 
 class Term(NamedTuple):
-    """A quantity, and the weight that it carries on top of the run's own chance."""
+    """A quantity, and the weight that it carries on top of the state's own probability."""
 
     value: Array
-    weight: Any = 1.0
+    weight: Number = 1.0
 
 
 class Kind(Enum):
@@ -60,11 +62,20 @@ class Check(NamedTuple):
     value: Array
 
 
-class TraceState:
-    """The state that all stages of one draw share.
+class Recorder(Protocol):
+    """Follows one case through a run, to keep the values that are shown on the way."""
 
-    Noise is looked up by name, so running a stage again reuses it: common random numbers.
-    Without a `feed`, the run is a rehearsal that gets zeros and finds out what it `requests`.
+    def pick(self, axis: int, cases: PyTree) -> PyTree:
+        """The one to follow, of the `TraceState.alternatives` on an axis."""
+
+    def label(self, part: int, step: str, name: str) -> str: ...
+
+
+class TraceState:
+    """The state that all the steps of one draw share.
+
+    Noise is looked up by name, so running a step again reuses it: common random numbers.
+    Without a `feed`, the trace is abstract: it gets zeros, and finds out what it `requests`.
     `mass` is the probability of the state under enumeration, and is certain under sampling.
     """
 
@@ -76,17 +87,15 @@ class TraceState:
     ) -> None:
         self.exact, self.feed, self.tables = exact, feed, tables
         self.requests: dict[NoiseRequest, None] = {}
-        self.part = 0  # a margin's parts share their noise, but each has its own policies
-        self.policies: dict[Slot, tuple[Any, Shape]] = {}  # each PolicyAgent, and its table's shape
-        self.levels: dict[Slot, Array] = {}  # the level that each was called with
+        self.part = 0  # the parts of a model share their noise, but each has its own tables
+        self.policies: dict[Slot, tuple[Any, Shape]] = {}  # what solves each table, and its shape
+        self.levels: dict[Slot, Array] = {}  # the level at which each table is wanted
         self.read: set[str] = set()  # the parameters that were asked for
         self.checks: dict[Rule, Check] = {}
         self.mass = CERTAIN
-        self.window = 0  # how many values to list for an agent's site whose range varies
-        # To tell one constraint's story, `case` picks it from the alternatives on each axis.
-        self.case: Array | None = None
-        self.shown: dict[str, Any] = {}
-        self._prefix = ""
+        self.window = 0  # how many values to list for a site whose range varies
+        self.recorder: Recorder | None = None
+        self.shown: dict[str, PyTree] = {}  # what was kept for the recorder
         self._loops: Shape = ()
         self._serial = itertools.count(FIRST_SERIAL)
 
@@ -116,18 +125,20 @@ class TraceState:
             return jnp.zeros((1, *shape), int if self.exact else jnp.uint32)[0]
         return self.feed[request]
 
-    def policy(self, path: Path, agent: Any, gamma: Any, shape: Shape) -> Array:
-        """The table that was solved on the host for one call of a PolicyAgent."""
+    def policy(self, path: Path, solver: object, gamma: ArrayLike, shape: Shape) -> Array:
+        """A table of probabilities that `solver` works out on the host, for each level."""
         slot = self.part, path
-        self.policies[slot], self.levels[slot] = (agent, shape), jnp.asarray(gamma, float)
+        self.policies[slot], self.levels[slot] = (solver, shape), jnp.asarray(gamma, float)
         return jnp.full(shape, 1 / shape[1]) if self.tables is None else self.tables[slot]
 
-    def show(self, name: str, value: Any) -> None:
-        """Keep a value for the story, if one is being told."""
-        if self.case is not None:
-            self.shown["baseline." * self.part + self._prefix + name] = value
+    def show(self, name: str, value: PyTree, step: str = "") -> None:
+        """Keep a value of some `step`, or of the whole run, if the run is being recorded."""
+        if self.recorder:
+            self.shown[self.recorder.label(self.part, step, name)] = value
 
-    def require(self, met: Any, message: str, value: Any, kind: Kind = Kind.MISTAKE) -> None:
+    def require(
+        self, met: ArrayLike, message: str, value: ArrayLike, kind: Kind = Kind.MISTAKE
+    ) -> None:
         """Check something on every draw that can occur. `message` may quote `{value}`."""
         if met is not True:
             check = Check(*jnp.broadcast_arrays(jnp.logical_not(met), value))
@@ -143,13 +154,13 @@ class TraceState:
             counts = jnp.expand_dims(when, range(jnp.ndim(when), broken.ndim))
             self.require(~(broken & counts), rule.message, value, rule.kind)
 
-    def _report(self, checks: Mapping[Rule, Check], when: Any = True) -> None:
+    def _report(self, checks: Mapping[Rule, Check], when: Array | bool = True) -> None:
         possible = self.mass.possible & when
         for rule, (broken, value) in checks.items():
             self.checks[rule] = Check(broken if possible is True else broken & possible, value)
 
     @contextmanager
-    def _apart(self, **state: Any) -> Iterator[None]:
+    def _apart(self, **state: object) -> Iterator[None]:
         """Keep what happens inside a JAX transform from leaking out of it."""
         state |= {"checks": {}, "mass": CERTAIN}
         saved = {name: getattr(self, name) for name in state}
@@ -159,8 +170,8 @@ class TraceState:
         finally:
             vars(self).update(saved)
 
-    def branch(self, path: Path, body: Callable[[], Any], when: Any) -> Any:
-        """Run `body`, whose faults count only `when` its result is used."""
+    def branch(self, path: Path, body: Callable[[], PyTree], when: Array | bool) -> PyTree:
+        """Run `body`, whose checks count only `when` its result is used."""
         with self._apart():
             result, checks, mass = body(), self.checks, self.mass
         self._report(checks, when)
@@ -174,13 +185,12 @@ class TraceState:
             self.multiply(mass.where(when, CERTAIN.where(first, IMPOSSIBLE)))
         return result
 
-    def alternatives(self, axis: int, body: Callable[..., Any], *cases: Any) -> Any:
+    def alternatives(self, axis: int, body: Callable[..., PyTree], *cases: PyTree) -> PyTree:
         """Map `body` over rival cases on the same noise. It returns `Term`s, or a tree of them."""
-        if (case := self.case) is not None:
-            self._prefix = "deviating." * (axis == DEVIATIONS)
-            return self.alone(body, *jax.tree.map(lambda x: jnp.asarray(x)[case[axis]], cases))
+        if self.recorder:
+            return self.alone(body, *self.recorder.pick(axis, cases))
 
-        def one(*case: Any) -> Any:
+        def one(*case: PyTree) -> PyTree:
             with self._apart():
                 terms = body(*case)
                 return self.weigh(terms), self.checks
@@ -189,15 +199,15 @@ class TraceState:
         self._report(checks)
         return terms
 
-    def alone(self, body: Callable[..., Any], *case: Any) -> Any:
+    def alone(self, body: Callable[..., PyTree], *case: PyTree) -> PyTree:
         """As `alternatives` for a single case, which stays a constant. It adds no axis."""
         with self._apart():
             terms, checks = self.weigh(body(*case)), self.checks
         self._report(checks)
         return terms
 
-    def weigh(self, terms: Any) -> Any:
-        """Fold the chance so far into the weights of `terms`."""
+    def weigh(self, terms: PyTree) -> PyTree:
+        """Fold the probability so far into the weights of `terms`."""
         return jax.tree.map(
             lambda term: Term(*jnp.broadcast_arrays(term.value, term.weight * self.probability)),
             terms,
@@ -205,8 +215,13 @@ class TraceState:
         )
 
     def repeat(
-        self, path: Path, count: int, step: Callable[..., Any], xs: Any, loop: Callable[..., Any]
-    ) -> Any:
+        self,
+        path: Path,
+        count: int,
+        step: Callable[..., PyTree],
+        xs: PyTree,
+        loop: Callable[..., PyTree],
+    ) -> PyTree:
         """Run `step(carry, x)` in `loop`, which acts as `lax.scan`, on fresh noise each time."""
         loops = (*self._loops, count)
         own = self.feed and {
@@ -215,7 +230,7 @@ class TraceState:
             if _under(request, path) and request.shape[: len(loops)] == loops
         }
 
-        def one(carry: Any, sliced: Any) -> Any:
+        def one(carry: PyTree, sliced: PyTree) -> PyTree:
             with self._apart(feed=sliced[0], _loops=loops, levels={}, shown={}):
                 carry, y = step(carry, sliced[1])
                 return carry, (y, self.checks, self.levels, self.shown, self.mass)
@@ -228,10 +243,10 @@ class TraceState:
             self.multiply(masses)
         return carry, ys
 
-    def each(self, path: Path, count: int, body: Callable[[Any], Any], xs: Any) -> Any:
-        """Map `body` over agents, who never share a draw."""
+    def each(self, path: Path, count: int, body: Callable[[PyTree], PyTree], xs: PyTree) -> PyTree:
+        """Map `body` over the leading axis of `xs`, on separate noise for each element."""
 
-        def together(one: Callable[..., Any], sliced: Any) -> Any:
+        def together(one: Callable[..., PyTree], sliced: PyTree) -> PyTree:
             return jax.vmap(one, in_axes=(None, 0), out_axes=(None, 0))(None, sliced)
 
         return self.repeat(path, count, lambda _, x: (None, body(x)), xs, together)[1]

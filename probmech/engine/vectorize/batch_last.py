@@ -1,22 +1,25 @@
-"""Apply one step of a graph to many draws, which stay on the last axis throughout.
+"""Apply one step of a jaxpr to many draws, which stay on the last axis throughout.
 
 `jax.vmap` moves that axis to the front at the first broadcast. The innermost loops then run over
 three bidders instead of a thousand draws, and vector units stand idle.
 
-Here every value has a last axis for the lanes. Along any axis on which it is constant, that one
+Here every value has a last axis for the batch. Along any axis on which it is constant, that one
 included, its length may be 1, so that nothing is computed more often than it changes.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn
+from jax.typing import ArrayLike
 
+from probmech.engine.jaxpr.structure import aval_of
 from probmech.engine.vectorize import lookups
 
-Bind = Callable[..., list[Any]]  # (*operands, **changed parameters)
+Bind = Callable[..., list[Array]]  # (*operands, **changed parameters)
 
 _ELEMENTWISE = {
     *("abs", "add", "and", "ceil", "clamp", "convert_element_type", "cos", "div", "eq", "erf"),
@@ -25,7 +28,7 @@ _ELEMENTWISE = {
     *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
     *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
-    *("log2", "log10", "standard_gamma", "threefry2x32"),
+    *("log2", "log10", "standard_gamma", "probmech_normal", "threefry2x32"),
 }
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.
@@ -35,8 +38,8 @@ _ALONG_AXES = {
 }
 
 
-def unbatched(value: Any) -> Array:
-    """A value that all lanes share."""
+def unbatched(value: ArrayLike) -> Array:
+    """A value that the whole batch shares."""
     return lax.expand_dims(value, [jnp.ndim(value)])
 
 
@@ -48,11 +51,11 @@ def spread(value: Array, shape: Sequence[int]) -> Array:
     )
 
 
-def across(name: str, equation: Any, operands: list[Array], bind: Bind) -> list[Array]:
+def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> list[Array]:
     params = equation.params
-    result: Any = equation.outvars[0].aval if equation.outvars else None
+    result = aval_of(equation.outvars[0]) if equation.outvars else ShapedArray((), bool)
     batch_size = max((x.shape[-1] for x in operands), default=1)
-    avals = [var.aval for var in equation.invars]
+    avals = [aval_of(var) for var in equation.invars]
     if name == "broadcast_in_dim" and result.size:
         kept = list(params["broadcast_dimensions"])
         if kept == sorted(kept):

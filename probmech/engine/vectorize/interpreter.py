@@ -1,54 +1,59 @@
-"""Run a traced graph again, for one draw or for many, with some of its steps mended.
+"""Evaluate a jaxpr, for one draw or for a batch, with some of its steps replaced.
 
-`replacements` has the steps that XLA runs slowly; `rounding` and `powers`, those that break ties.
+`reductions` has the steps that XLA runs slowly; `exact_ties` and `exact_logs`, those that
+break ties.
 """
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import jax
-from jax.extend.core import Literal
+from jax import Array
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.typing import ArrayLike
 
 from probmech.engine.jaxpr import exact_logs, exact_ties
 from probmech.engine.jaxpr.exact_ties import Step
-from probmech.engine.jaxpr.structure import WITH_DERIVATIVES, callee, own_copy
+from probmech.engine.jaxpr.rewriter import bind
+from probmech.engine.jaxpr.structure import SEALED, WITH_DERIVATIVES, callee, own_copy
+from probmech.engine.random.bits import normal
 from probmech.engine.vectorize import batch_last, loops
 
 
 class Interpreter:
     """A jaxpr as one list of steps over numbered slots, with its inner jits opened up."""
 
-    def __init__(self, closed: Any, replacements: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(
+        self, closed: ClosedJaxpr, replacements: Mapping[str, Callable[..., list[Array] | None]]
+    ) -> None:
         self._replacements = replacements
         self._slots = itertools.count()
-        self._constants: dict[int, Any] = {}
+        self._constants: dict[int, Array] = {}
         self._steps: list[Step] = []
         self._logs: dict[int, Step] = {}
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
         self._pinned = set(exact_ties.compared(self._steps))
 
-    def _constant(self, var: Any, value: Any) -> int:
+    def _constant(self, var: Var | Literal, value: Array) -> int:
         slot = next(self._slots)
         self._constants[slot] = value if isinstance(var, Literal) else own_copy(var, value)
         return slot
 
-    def _add(self, closed: Any, inputs: list[int]) -> list[int]:
+    def _add(self, closed: ClosedJaxpr, inputs: list[int]) -> list[int]:
         jaxpr = closed.jaxpr
         constants = map(self._constant, jaxpr.constvars, closed.consts)
         slots = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
-        def find(var: Any) -> int:
+        def find(var: Var | Literal) -> int:
             return self._constant(var, var.val) if isinstance(var, Literal) else slots[var]
 
         for equation in jaxpr.eqns:
             sources = [*map(find, equation.invars)]
-            if (name := _name(equation)) == "jit":
-                results = self._add(equation.params["jaxpr"], sources)
-            elif name in ("remat2", "call_hi_primitive"):
-                results = self._add(callee(equation), sources)
+            name = _name(equation)
+            if name not in WITH_DERIVATIVES and (inner := callee(equation)):
+                results = self._add(inner, sources)
             elif (kept := exact_ties.repeated_operand(equation)) is not None:
                 results = [sources[kept]]
             else:
@@ -60,15 +65,15 @@ class Interpreter:
             slots.update(zip(equation.outvars, results, strict=True))
         return [*map(find, jaxpr.outvars)]
 
-    def __call__(self, *args: Any) -> list[Any]:
+    def __call__(self, *args: ArrayLike) -> list[Array]:
         """The results of one run."""
         return self._run(self._constants, args, lambda step, operands: self._bind(step, *operands))
 
-    def across(self, *args: Any) -> list[Any]:
+    def across(self, *args: ArrayLike) -> list[Array]:
         """The results of many runs. Arguments and results have a last axis; see `batch_last`."""
         read = partial(Interpreter, replacements=self._replacements)
 
-        def apply(step: Step, operands: list[Any]) -> list[Any]:
+        def apply(step: Step, operands: list[Array]) -> list[Array]:
             if loop := loops.ACROSS.get(step.name):
                 return loop(step.equation, operands, read)
             if step.name in WITH_DERIVATIVES:  # which draws have no use for
@@ -86,7 +91,12 @@ class Interpreter:
                 found.update(step.outputs)
         return [slot in found for slot in self._outputs]
 
-    def _run(self, constants: dict[int, Any], args: Any, apply: Callable[..., Any]) -> list[Any]:
+    def _run(
+        self,
+        constants: dict[int, Array],
+        args: Sequence,
+        apply: Callable[[Step, list[Array]], list[Array]],
+    ) -> list[Array]:
         values = constants | dict(zip(self._inputs, args, strict=True))
         for step in self._steps:
             results = apply(step, [values[slot] for slot in step.inputs])
@@ -94,39 +104,36 @@ class Interpreter:
                 values[slot] = exact_ties.once(value) if slot in self._pinned else value
         return [values[slot] for slot in self._outputs]
 
-    def _bind(self, step: Step, *operands: Any) -> list[Any]:
+    def _bind(self, step: Step, *operands: Array) -> list[Array]:
         equation = step.equation
-        primitive, params = equation.primitive, equation.params
+        params = equation.params
+        if step.name == "probmech_normal":
+            return [normal(*operands)]
         if exact := exact_logs.EXACT.get(step.name):
             return [exact(*operands)]
         replacement = self._replacements.get(step.name)
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results
-        if primitive.name in exact_ties.LOOPS:
+        if step.name in exact_ties.LOOPS:
             params = {name: self._repaired(value) for name, value in params.items()}
-        with equation.ctx.manager:
-            result = primitive.bind(
-                *exact_ties.repaired(step, operands),
-                **primitive.get_bind_params(params),
-            )
-        return result if primitive.multiple_results else [result]
+        return bind(equation, exact_ties.repaired(step, operands), **params)
 
-    def _repaired(self, param: Any) -> Any:
-        """A loop's parameter, with any graph in it mended too."""
+    def _repaired(self, param: object) -> object:
+        """A loop's parameter, with the steps of any jaxpr in it replaced too."""
         if type(param) is tuple:
             return tuple(map(self._repaired, param))
-        if not hasattr(param, "in_avals"):
+        if not isinstance(param, ClosedJaxpr):
             return param
-        like = [
-            jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in param.in_avals
-        ]
-        return jax.make_jaxpr(partial(Interpreter(param, self._replacements)))(*like)
+        return jax.make_jaxpr(partial(Interpreter(param, self._replacements)))(*param.in_avals)
 
 
-def _name(equation: Any) -> str:
-    """The name of the primitive. A Gamma draw counts as one, since it is elementwise."""
-    if equation.primitive.name == "custom_vmap_call":
-        inner = [e.params.get("name") for e in equation.params["call"].eqns]
+def _name(equation: JaxprEqn) -> str:
+    """The name of the primitive. A standard variate counts as one, since it is elementwise."""
+    name, params = equation.primitive.name, equation.params
+    if name == "jit" and params["name"].startswith(SEALED):
+        return params["name"]
+    if name == "custom_vmap_call":
+        inner = [step.params.get("name") for step in params["call"].eqns]
         if inner == ["standard_gamma"]:
             return "standard_gamma"
-    return str(equation.primitive.name)
+    return name

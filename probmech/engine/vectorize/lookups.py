@@ -2,34 +2,45 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
+Mode = lax.GatherScatterMode
 MAX_SELECTED = 12  # cells; among so few, vector units select sooner than they can look up
 
 
-def gather(table: Array, indices: Array, numbers: Any, sizes: Any, **options: Any) -> Array:
+def gather(
+    table: Array,
+    indices: Array,
+    numbers: lax.GatherDimensionNumbers,
+    sizes: Sequence[int],
+    mode: Mode,
+    fill_value: Any = None,
+) -> Array:
     """As `lax.gather`."""
+    look_up = partial(lax.gather, mode=mode, fill_value=fill_value)
     rank = len(numbers.offset_dims) + indices.ndim - 2
     if indices.shape[-1] == 1:
         numbers = numbers._replace(offset_dims=(*numbers.offset_dims, rank))
-        return lax.gather(table, indices[..., 0], numbers, (*sizes, table.shape[-1]), **options)
+        return look_up(table, indices[..., 0], numbers, (*sizes, table.shape[-1]))
     if _selects(table, numbers, sizes):
-        return _by_selecting(table, indices, numbers, rank, **options)
+        return _by_selecting(table, indices, numbers, rank, mode, fill_value)
     indices = jnp.swapaxes(indices, -1, -2)
     if table.shape[-1] == 1:
-        return lax.gather(lax.squeeze(table, [-1]), indices, numbers, sizes, **options)
+        return look_up(lax.squeeze(table, [-1]), indices, numbers, sizes)
     numbers = numbers._replace(
         operand_batching_dims=(*numbers.operand_batching_dims, table.ndim - 1),
         start_indices_batching_dims=(*numbers.start_indices_batching_dims, indices.ndim - 2),
     )
-    return lax.gather(table, indices, numbers, (*sizes, 1), **options)
+    return look_up(table, indices, numbers, (*sizes, 1))
 
 
-def _selects(table: Array, numbers: Any, sizes: Any) -> bool:
+def _selects(table: Array, numbers: lax.GatherDimensionNumbers, sizes: Sequence[int]) -> bool:
     """Whether each index picks one of a few cells, and the other axes are kept whole."""
     indexed = numbers.start_index_map
     cells = math.prod(table.shape[axis] for axis in indexed)
@@ -40,7 +51,12 @@ def _selects(table: Array, numbers: Any, sizes: Any) -> bool:
 
 
 def _by_selecting(
-    table: Array, indices: Array, numbers: Any, rank: int, mode: Any, fill_value: Any = None
+    table: Array,
+    indices: Array,
+    numbers: lax.GatherDimensionNumbers,
+    rank: int,
+    mode: Mode,
+    fill_value: ArrayLike = 0,
 ) -> Array:
     indexed, batching = numbers.start_index_map, numbers.operand_batching_dims
     # Where each axis of the table goes in the result.

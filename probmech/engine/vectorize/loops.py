@@ -1,12 +1,13 @@
 """Run a loop for many draws, which stay on the last axis inside it too. See `batch_last`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from probmech.engine.jaxpr.structure import carried
+from probmech.engine.jaxpr.structure import aval_of, carried
 from probmech.engine.vectorize.batch_last import spread
 
 
@@ -21,21 +22,23 @@ def _varies(values: Sequence[Array]) -> list[bool]:
 
 
 def _settle(flags: list[bool], step: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
-    """Which carried values come to differ between lanes. A counter does not, so it stays cheap."""
+    """Which carried values come to differ between draws. A counter does not, so it stays cheap."""
     while (grown := [a or b for a, b in zip(flags, step(flags), strict=False)]) != flags:
         flags = grown
     return flags
 
 
-def _shapes(equation: Any, flags: list[bool], operands: list[Array]) -> list[tuple[int, ...]]:
+def _shapes(equation: JaxprEqn, flags: list[bool], operands: list[Array]) -> list[tuple[int, ...]]:
     batch_size = max((x.shape[-1] for x in operands), default=1)
     return [
-        (*var.aval.shape, batch_size if varies else 1)
+        (*aval_of(var).shape, batch_size if varies else 1)
         for var, varies in zip(equation.outvars, flags, strict=False)
     ]
 
 
-def scan(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> list[Array]:
+def scan(
+    equation: JaxprEqn, operands: list[Array], read: Callable[[ClosedJaxpr], Body]
+) -> list[Array]:
     inner, length = equation.params["jaxpr"], equation.params["length"]
     own = carried(equation)
     fixed, start, xs = operands[: own.start], operands[own], operands[own.stop :]
@@ -52,7 +55,9 @@ def scan(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> l
     return [*end, *ys]
 
 
-def while_loop(equation: Any, operands: list[Array], read: Callable[[Any], Body]) -> list[Array]:
+def while_loop(
+    equation: JaxprEqn, operands: list[Array], read: Callable[[ClosedJaxpr], Body]
+) -> list[Array]:
     params = equation.params
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     for_test, fixed, start = operands[:first], operands[first:second], operands[second:]

@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.vectorize import sort
 
+Results = list[Array] | None
 MAX_UNROLLED = 8
 MAX_WINDOWED = 32  # XLA cuts longer sums into windows by itself
 MIN_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
@@ -24,7 +25,9 @@ def _entries(x: Array, axis: int) -> list[Array]:
     return [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
 
 
-def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_: Any) -> Any:
+def _reduce(
+    combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_: object
+) -> Results:
     if not 0 < math.prod(x.shape[axis] for axis in axes) <= MAX_UNROLLED:
         return None
     for axis in sorted(axes, reverse=True):
@@ -32,7 +35,7 @@ def _reduce(combine: Callable[..., Array], x: Array, *, axes: Sequence[int], **_
     return [x]
 
 
-def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
+def _sum(x: Array, *, axes: Sequence[int], **_: object) -> Results:
     """A plain sum of counts runs along its own axis, and a window runs across the draws."""
     window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     if x.dtype.kind in "iu" and x.size and MAX_UNROLLED < math.prod(window) <= MAX_WINDOWED:
@@ -41,14 +44,14 @@ def _sum(x: Array, *, axes: Sequence[int], **_: Any) -> Any:
     return _reduce(lax.add, x, axes=axes)
 
 
-def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Any:
+def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Results:
     count = x.shape[axis]
     if not reverse and 0 < count <= MAX_UNROLLED:
         return [jnp.stack(list(accumulate(_entries(x, axis), combine)), axis)]
     if x.size <= MIN_LOOPED * count:
         return None
 
-    def step(state: Any, row: Array) -> Any:
+    def step(state: tuple, row: Array) -> tuple:
         total = jnp.where(state[0], combine(state[1], row), row)
         return (True, total), total
 
@@ -56,7 +59,9 @@ def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: boo
     return [jnp.moveaxis(lax.scan(step, (False, rows[0]), rows, reverse=reverse)[1], 0, axis)]
 
 
-def _first(extreme: Callable[..., Array], x: Array, *, axes: Any, index_dtype: Any) -> Any:
+def _first(
+    extreme: Callable[..., Array], x: Array, *, axes: Sequence[int], index_dtype: DTypeLike
+) -> Results:
     (axis,) = axes
     if x.shape[axis] <= MAX_UNROLLED:
         return None
@@ -65,7 +70,7 @@ def _first(extreme: Callable[..., Array], x: Array, *, axes: Any, index_dtype: A
     return [jnp.where(found, position, x.shape[axis] - 1).min(axis)]
 
 
-REPLACEMENTS: dict[str, Callable[..., Any]] = {
+REPLACEMENTS: dict[str, Callable[..., Results]] = {
     "reduce_and": partial(_reduce, lax.bitwise_and),
     "reduce_max": partial(_reduce, lax.max),
     "reduce_min": partial(_reduce, lax.min),
