@@ -104,7 +104,7 @@ def design(
             with suppress(NotAffine, NotEnumerable):
                 found = _run(LinearDesigner(problem, degrees, bar.update), levels)
         if found is None:
-            with executors._without_fork(executor) as pool:
+            with executors.without_fork(executor) as pool:
                 budget = evaluations, request.max_draws // 2
                 found = _run(Searcher(problem, budget, seed, pool, bar.update), levels)
     start = Problem(listed, objective, box, request)

@@ -14,8 +14,8 @@ from probmech.play.steps import Agent, settled, step_name
 MAX_DRAWS, MAX_WORK = 256, 2**20
 CLOSE = 1e-3  # of the largest action; a formula may keep a little away from level 0
 UNMOVED = (
-    "The margin does not depend on γ, so R can only be 0 or 1. If that is not meant, check that "
-    "the agent's action uses gamma, and that the mechanism uses the actions."
+    "The margin does not depend on γ, so it holds at every level or at none. If that is not "
+    "meant, check that the agent's action uses gamma, and that the mechanism uses the actions."
 )
 
 

@@ -40,7 +40,7 @@ def completed(
     modules, queue = local_modules(), enumerate(tasks)
     shared = Parcel(function, modules, shared=True)
     running: dict[futures.Future[Result], int] = {}
-    with _without_fork(executor) as pool:
+    with without_fork(executor) as pool:
         try:
             while True:
                 for position, task in itertools.islice(queue, _MAX_IN_FLIGHT - len(running)):
@@ -70,7 +70,7 @@ def _run(function: Parcel[Callable[[Task], Result]], task: Parcel[Task]) -> Resu
 
 
 @contextmanager
-def _without_fork(executor: Any) -> Iterator[futures.Executor]:
+def without_fork(executor: Any) -> Iterator[futures.Executor]:
     """JAX deadlocks after a fork, so a pool that spawns stands in for one that forks."""
     forks = isinstance(executor, futures.ProcessPoolExecutor) and (
         vars(executor)["_mp_context"].get_start_method() == "fork"

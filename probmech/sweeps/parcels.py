@@ -78,17 +78,16 @@ class _Packed:
         with _lock:
             if self._token is None:
                 return cloudpickle.loads(self._packed)
-            return _open_once(self._packed, self._token, self._sender)
+            if self._sender != _PROCESS:
+                _forget_edited_modules(self._token)
+            return _open_once(self._packed)
 
 
-@lru_cache(maxsize=4)
-def _open_once(packed: bytes, token: str, sender: str) -> object:
-    if sender != _PROCESS:
-        _forget_edited_modules()
-    return cloudpickle.loads(packed)
+_open_once = lru_cache(maxsize=4)(cloudpickle.loads)
 
 
-def _forget_edited_modules() -> None:
+@lru_cache(maxsize=4)  # once for each shared parcel
+def _forget_edited_modules(token: str) -> None:
     """Have installed packages, and modules that a function imports itself, imported again."""
     global _looked_at
     since, _looked_at = _looked_at, time.time()
@@ -106,3 +105,4 @@ def _forget_edited_modules() -> None:
     for module, file in modules:
         if group(module, file) in edited:
             del sys.modules[module.__name__]
+            _open_once.cache_clear()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from probmech.engine.jaxpr.digest import digest as digest
+from probmech.engine.jaxpr.structure import carried as carried
 
 WHILE_STEPS = 8  # a guess, where the number of steps is not known
 
