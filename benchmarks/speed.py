@@ -91,6 +91,7 @@ def predictive(name, chunk):
 
 def draws():
     print("Draws per CPU-second through margin_curve, and as a multiple of each peer's")
+    ratios = []
     for name, workload in WORKLOADS.items():
         margin = workload.margin()
         band = pb.margin_curve(margin, LEVEL, draws=20_000, delta=1e-6)
@@ -102,6 +103,8 @@ def draws():
         peers = by_hand(name, chunk), predictive(name, 256 if best < 1e6 else chunk)
         ours, best, peer = in_turns([*map(stopwatch, (curve_of(margin), *peers))])
         print(f"  {name:22} {ours:8.2e}   NumPy {ours / best:5.2f}   NumPyro {ours / peer:5.1f}")
+        ratios.append(ours / best)
+    print(f"  Over NumPy: least {min(ratios):.2f}, geometric mean {gmean(ratios):.2f}")
 
 
 def noisy_bisection(c0, seed):

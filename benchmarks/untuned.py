@@ -1,64 +1,62 @@
 """Two workloads that the compiler has not been tuned on. Replace them if it ever is."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-import probmech as pb
+from benchmarks.small_markets import declared
+
+# The mean delay of 60 drivers, who choose among 4 routes by a logit of their private costs
+
+CAPACITIES = np.array([30.0, 20, 15, 10])
 
 
-def declared(world, agent, mechanism):
-    """The margin, and the plain NumPyro model, of an outcome in [0, 1]."""
-
-    def margin():
-        game = pb.Game(world=world, mechanism=mechanism)
-        return pb.performance_margin(game, agent, lambda _, x: x, threshold=0, bounds=(0, 1))
-
-    return margin, lambda gamma: mechanism(agent(world(), gamma))
+def drivers():
+    return numpyro.sample("cost", dist.Exponential(1.0).expand([60, 4]))
 
 
-# The share of 20 buyers and 20 sellers who trade in a double auction, when offers are noisy
+def chooser(costs, gamma):
+    return numpyro.sample("route", dist.Categorical(logits=-costs / (gamma + 0.05)))
 
 
-def traders():
-    return numpyro.sample("value", dist.Uniform().expand([40]))
+def delay(routes):
+    loads = jax.nn.one_hot(routes, 4).sum(0)
+    return (loads * jnp.minimum((loads / CAPACITIES) ** 2, 4)).sum() / 240
 
 
-def noisy_offer(value, gamma):
-    return value + gamma * numpyro.sample("error", dist.Normal().expand(value.shape))
+def traffic_by_hand(rng, gamma, size):
+    odds = np.exp(rng.standard_exponential((4, size, 60)) / -(gamma + 0.05)).cumsum(0)
+    past = (rng.random((size, 60)) * odds[-1] >= odds[:-1]).sum(-1)
+    loads = -np.diff(past, axis=0, prepend=60, append=0).T
+    return (loads * np.minimum((loads / CAPACITIES) ** 2, 4)).sum(1, keepdims=True) / 240
 
 
-def volume(offers):
-    return (jnp.sort(offers[:20])[::-1] >= jnp.sort(offers[20:])).mean()
+# The share of a budget that is spent when 40 careless voters approve of 8 projects
+
+POPULARITY, COSTS = np.linspace(0.6, 0.3, 8), np.array([30.0, 10, 25, 5, 40, 15, 20, 35])
 
 
-def market_by_hand(rng, gamma, size):
-    offers = rng.random((2, size, 20)) + gamma * rng.standard_normal((2, size, 20))
-    offers.sort()
-    return (offers[0, :, ::-1] >= offers[1]).mean(1, keepdims=True)
+def voters():
+    return numpyro.sample("approves", dist.Bernoulli(POPULARITY).expand([40, 8]))
 
 
-# Whether 24 households, some of whom ride free, fund a project by a quorum and a total
+def careless(approves, gamma):
+    return approves ^ numpyro.sample("slips", dist.Bernoulli(gamma / 2).expand(approves.shape))
 
 
-def incomes():
-    return numpyro.sample("income", dist.LogNormal(0, 0.5).expand([24]))
+def spent(ballots):
+    totals = jnp.cumsum(jnp.asarray(COSTS)[jnp.argsort(-ballots.sum(0))])
+    return jnp.where(totals <= 100, totals, 0).max() / 100
 
 
-def donor(income, gamma):
-    rides = numpyro.sample("rides", dist.Bernoulli(gamma).expand(income.shape))
-    return jnp.where(rides, 0, jnp.minimum(income / 10, 0.2))
+def budget_by_hand(rng, gamma, size):
+    approves, slips = rng.random((2, 40, size, 8))
+    votes = ((approves < POPULARITY) ^ (slips < gamma / 2)).sum(0)
+    totals = COSTS[np.argsort(-votes, kind="stable")].cumsum(1)
+    return np.where(totals <= 100, totals, 0).max(1, keepdims=True) / 100
 
 
-def funded(gifts):
-    return 1.0 * ((gifts.sum(-1) >= 1.5) & ((gifts > 0).sum(-1) >= 14))
-
-
-def project_by_hand(rng, gamma, size):
-    gifts = np.minimum(np.exp(0.5 * rng.standard_normal((size, 24))) / 10, 0.2)
-    return funded(gifts * (rng.random((size, 24)) >= gamma))[:, None]
-
-
-market_margin, market_model = declared(traders, noisy_offer, volume)
-project_margin, project_model = declared(incomes, donor, funded)
+traffic_margin, traffic_model = declared(drivers, chooser, delay)
+budget_margin, budget_model = declared(voters, careless, spent)

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import xlogy
 
 import probmech as pb
-from benchmarks import untuned
+from benchmarks import small_markets, untuned
 from models import procurement, testbed
 
 
@@ -346,6 +346,12 @@ WORKLOADS = {
     "ten units": Workload(units_margin, units_by_hand, units_model),
     "Borda": Workload(borda_margin, borda_by_hand, borda_model),
     "slots": Workload(slots_margin, slots_by_hand, slots_model),
-    "double auction": Workload(untuned.market_margin, untuned.market_by_hand, untuned.market_model),
-    "project": Workload(untuned.project_margin, untuned.project_by_hand, untuned.project_model),
+    "double auction": Workload(
+        small_markets.market_margin, small_markets.market_by_hand, small_markets.market_model
+    ),
+    "project": Workload(
+        small_markets.project_margin, small_markets.project_by_hand, small_markets.project_model
+    ),
+    "traffic": Workload(untuned.traffic_margin, untuned.traffic_by_hand, untuned.traffic_model),
+    "budget": Workload(untuned.budget_margin, untuned.budget_by_hand, untuned.budget_model),
 }

@@ -27,7 +27,7 @@ def at_zero(game: Game, agent: Agent, params: Params, cache: Cache) -> tuple[str
     play = cache.get("play at 0", values, lambda: _compile(game, agent, values))
     if play is None:
         return ()
-    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play(0.0, values).result)
+    types, desired, actions = (x.reshape(-1, *x.shape[2:]) for x in play.unchecked(0.0, values))
     gaps = abs(actions * 1.0 - desired).reshape(len(actions), -1).max(1)
     if not gaps.max() > CLOSE * abs(desired * 1.0).max():
         return ()

@@ -43,7 +43,7 @@ class Vetted(NamedTuple):
             return
         kernel, inputs, _ = plan()
         trial = Trial(kernel.program, inputs, TRIAL_DRAWS)
-        first, second = (jax.tree.leaves(trial(0.5, inputs).result) for _ in range(2))
+        first, second = (jax.tree.leaves(trial.unchecked(0.5, inputs)) for _ in range(2))
         if not all(map(partial(np.array_equal, equal_nan=True), first, second)):
             raise ModelError(
                 "A callback of the model gave two results for the same arguments. Draw its "

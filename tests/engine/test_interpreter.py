@@ -16,7 +16,7 @@ from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
 from tests.margins.games import draws
 
-LANES = 300
+BATCH = 300
 WEIGHTS = np.arange(12.0).reshape(4, 3)
 
 
@@ -35,7 +35,7 @@ def loops(x):
 
 
 def uneven_loops(x):
-    """Counters that all lanes share, values that come to differ, and loops inside a vmap."""
+    """Counters that all draws share, values that come to differ, and loops inside a vmap."""
 
     def shift(t, state):
         _, b, c = state
@@ -156,7 +156,7 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_many_draws_at_once_equal_vmap(function):
-    x = np.random.default_rng(0).normal(size=(4, 3, LANES)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(4, 3, BATCH)).astype(np.float32)
     expected = jax.tree.leaves(jax.jit(jax.vmap(function, -1, -1))(x))
     for found, wanted in zip(across(function, x), expected, strict=True):
         assert found.dtype == wanted.dtype
@@ -189,6 +189,22 @@ def test_sorting_agrees_with_numpy_on_ties_zeros_and_nan(x):
     np.testing.assert_array_equal(top, x.argmax(0))
     np.testing.assert_array_equal(ordered, np.sort(x, 0))
     np.testing.assert_array_equal(order, np.argsort(x, 0, kind="stable"))
+
+
+@pytest.mark.parametrize("step", [0, 1, 2**40])
+def test_long_rows_of_64_bits_are_ordered_by_their_last_bits_too(step):
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 1], (50, 64)) * (1 + rng.integers(9, size=(50, 64)) * step * 2.0**-52)
+    with jax.enable_x64(True):
+        found = across(lambda x: (x.argsort(), (2.0**60 * x).astype(int).argsort()), x)
+    for order in found:
+        np.testing.assert_array_equal(order, np.argsort(x, 0, kind="stable"))
+
+
+@pytest.mark.parametrize("count", [5, 20, 255, 256, 70_000])
+def test_a_count_does_not_wrap_around(count):
+    found = across(lambda x: ((x > 0).sum(), (x > 0).mean()), np.ones((count, 2), np.float32))
+    np.testing.assert_array_equal(found, [[count] * 2, [1] * 2])
 
 
 @pytest.mark.parametrize("bidders", [3, 40])

@@ -15,7 +15,8 @@ from tests.engine import random_game
 from tests.margins.games import assert_mean, exact
 
 SEEDS = st.integers(0, 2**32)
-SIZES = pytest.mark.parametrize("size", [(2, 3), pytest.param((4, 2), marks=pytest.mark.slow)])
+SIZES = pytest.mark.parametrize("size", [(2, 3), (4, 2)])
+pytestmark = pytest.mark.slow
 some = settings(max_examples=8, deadline=None, derandomize=True)
 
 

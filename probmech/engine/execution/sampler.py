@@ -15,6 +15,7 @@ from probmech.engine.tracing.forks import refuse_forked
 from probmech.engine.tracing.program import Tables
 from probmech.protocol import Batch, Draws, Floats, Mask, Sums
 
+NUMBERS_IN_CACHE = 2**16
 WORK_PER_COMPILATION = 4e9  # a smaller kernel is worth compiling after this much
 
 
@@ -108,7 +109,8 @@ class BatchSampler:
         if any(batch.block not in self.blocks or batch.size % batch.block for batch in batches):
             raise ValueError(f"A batch must be whole blocks of one of {self.blocks} draws.")
         kernel, inputs, every_row = self._plan_for(wanted, sum(batch.size for batch in batches))
-        rows, shift = _as_slice(every_row[wanted]), self._source.offset
+        rows, kept = _covering(every_row[wanted])
+        shift = self._source.offset
 
         def call(pieces: list[Piece]) -> Call:
             first = batches[pieces[0].batch]
@@ -127,7 +129,7 @@ class BatchSampler:
         results = kernel.run(inputs, map(call, packed), self._seed_of)
         found = np.zeros((len(Sums._fields), len(batches), wanted.sum()))
         for batch, sums in itertools.chain.from_iterable(results):
-            found[:, batch] += sums
+            found[:, batch] += sums[:, kept]
         everything = np.zeros((*found.shape[:2], len(wanted)))
         everything[..., wanted] = found
         return Sums(*everything)
@@ -160,9 +162,11 @@ class BatchSampler:
         return result
 
 
-def _as_slice(rows: np.ndarray) -> slice | np.ndarray:
-    """A slice where one will do, since it selects without copying."""
-    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
+def _covering(rows: np.ndarray) -> tuple[slice | np.ndarray, slice | np.ndarray]:
+    """Rows to add up, and which of those are `rows`. A slice selects without copying."""
+    if len(rows) and np.ptp(rows) < 1.5 * len(rows):
+        return slice(rows.min(), rows.max() + 1), rows - rows.min()
+    return rows, slice(None)
 
 
 def _part(weight: np.ndarray | None, rows: slice | np.ndarray, draws: slice) -> np.ndarray | None:
@@ -171,6 +175,12 @@ def _part(weight: np.ndarray | None, rows: slice | np.ndarray, draws: slice) -> 
 
 def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:
     """The fields of `Sums` for draws `value + shift` that lie along the last axis, in float64."""
+    step = max(NUMBERS_IN_CACHE // max(value.shape[1], 1), 1)
+    if len(value) > step:
+        pieces = (np.s_[start : start + step] for start in range(0, len(value), step))
+        return np.hstack(
+            [add_up(value[at], shift, _part(weight, at, np.s_[:]), block) for at in pieces]
+        )
     draws = np.add(value, shift, dtype=float)
     if weight is None:
         mass = np.full(len(draws), draws.shape[1])

@@ -8,7 +8,7 @@ from jax import Array
 from probmech.engine.jaxpr import queries
 from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.compile_cache import HEAVY, LIGHT
+from probmech.engine.tracing.compile_cache import HEAVY, LIGHT, Compiled
 from probmech.engine.tracing.output import Output, first_failure
 from probmech.engine.tracing.program import Program, Tables
 
@@ -34,29 +34,16 @@ class Trial:
     ) -> None:
         self.program = program
         self._noise = Noise(program.rows, draws).random_bits(seed or np.random.SeedSequence(0))
-
-        def kernel(gamma: Array, tables: Tables, inputs: PyTree, noise: Array) -> list[Array]:
-            output = program.across(gamma[None], tables, inputs, noise)
-            return [
-                jnp.moveaxis(jnp.broadcast_to(found, (*like.shape, draws)), -1, 0)
-                for found, like in zip(*map(jax.tree.leaves, (output, program.shapes)), strict=True)
-            ]
-
-        light = draws * queries.work(program.jaxpr) < MAX_LIGHT_WORK
-        examples = np.float64(0), program.tables, inputs, self._noise
-        self._compiled = program.compile(
-            "trial", kernel, *examples, options=LIGHT if light else HEAVY
-        )
+        self._draws, self._example = draws, inputs
+        self._compiled: dict[bool, Compiled] = {}
 
     def __call__(self, gamma: float, inputs: PyTree, tables: Tables | None = None) -> Output:
         """NumPy arrays, each led by the draw. By default every policy is uniform."""
-        if tables is None:
-            tables = {
-                slot: np.full(np.shape(t), 1 / np.shape(t)[1])
-                for slot, t in self.program.tables.items()
-            }
-        flat = self._compiled(np.float64(gamma), tables, inputs, self._noise)
-        return jax.tree.unflatten(jax.tree.structure(self.program.shapes), flat)
+        return self._run(gamma, inputs, tables, whole=True)
+
+    def unchecked(self, gamma: float, inputs: PyTree, tables: Tables | None = None) -> PyTree:
+        """The result alone, which compiles in half the time."""
+        return self._run(gamma, inputs, tables, whole=False)
 
     def checked(self, gamma: float, inputs: PyTree, tables: Tables | None = None) -> PyTree:
         """The result alone. A failed check raises `ModelError`."""
@@ -64,3 +51,26 @@ class Trial:
         if error := first_failure(output.checks, gamma):
             raise error
         return output.result
+
+    def _run(self, gamma: float, inputs: PyTree, tables: Tables | None, whole: bool) -> PyTree:
+        program, draws = self.program, self._draws
+        shapes = program.shapes if whole else program.shapes.result
+
+        def kernel(gamma: Array, tables: Tables, inputs: PyTree, noise: Array) -> list[Array]:
+            output = program.across(gamma[None], tables, inputs, noise)
+            found = jax.tree.leaves(output if whole else output.result)
+            return [
+                jnp.moveaxis(jnp.broadcast_to(x, (*like.shape, draws)), -1, 0)
+                for x, like in zip(found, jax.tree.leaves(shapes), strict=True)
+            ]
+
+        if whole not in self._compiled:
+            options = LIGHT if draws * queries.work(program.jaxpr) < MAX_LIGHT_WORK else HEAVY
+            examples = np.float64(0), program.tables, self._example, self._noise
+            purpose = f"trial {whole}"
+            self._compiled[whole] = program.compile(purpose, kernel, *examples, options=options)
+        if tables is None:
+            sizes = {slot: table.shape for slot, table in program.tables.items()}
+            tables = {slot: np.full(size, 1 / size[1]) for slot, size in sizes.items()}
+        flat = self._compiled[whole](np.float64(gamma), tables, inputs, self._noise)
+        return jax.tree.unflatten(jax.tree.structure(shapes), flat)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import threefry2x32_p
 
+from probmech.engine.random.bits import more_bits
 from probmech.engine.random.gamma_sampler import standard_gamma
 
 MAX_INVERTED = 32  # a mean; inverting takes a step for each value up to the draw
@@ -43,9 +43,7 @@ def _split(left: Left, key: Array, step: Array) -> Left:
     rank = jnp.maximum((left.trials * left.probability).astype(int), 1)
     shapes = jnp.maximum(jnp.stack([rank, left.trials + 1 - rank]), 1).astype(float)
     side = lax.broadcasted_iota(jnp.uint32, shapes.shape, 0)
-    below, above = standard_gamma(
-        shapes, *threefry2x32_p.bind(*jnp.broadcast_arrays(*key, step, side))
-    )
+    below, above = standard_gamma(shapes, *more_bits(key[0], key[1], 2 * step + side))
     x = below / (below + above)
     past = Left(
         left.known + left.sign * rank,

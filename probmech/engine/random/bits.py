@@ -17,6 +17,10 @@ _TAIL = (
     *(5.893280311e-04, -9.247090996e-04, 1.555660477e-03, -2.927106024e-03),
     *(4.632594575e-03, 1.424635307e00, 4.717089183e00),
 )
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_MIXING = (30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB))
+_ARTANH = tuple(2 / k for k in range(19, 0, -2))
+_ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 
 
 def uniform(random_bits: Array) -> Array:
@@ -24,10 +28,19 @@ def uniform(random_bits: Array) -> Array:
     return (random_bits.astype(float) + 0.5) * 2.0**-32
 
 
+def more_bits(first: Array, second: Array, counter: Array) -> tuple[Array, Array]:
+    """Entry `counter` of the SplitMix64 stream whose seed is the 64 bits `first` and `second`."""
+    state = (first.astype(jnp.uint64) << 32 | second) + (counter.astype(jnp.uint64) + 1) * _STRIDE
+    for shift, factor in _MIXING:
+        state = (state ^ state >> shift) * factor
+    state ^= state >> 31
+    return (state >> 32).astype(jnp.uint32), state.astype(jnp.uint32)
+
+
 def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
     found = jnp.full_like(x, coefficients[0])
     for coefficient in coefficients[1:]:
-        found = found * x + np.float32(coefficient)
+        found = found * x + coefficient
     return found
 
 
@@ -56,7 +69,21 @@ def probmech_normal(random_bits: Array) -> Array:
     return short_normal(random_bits).astype(float) + tie_breaker(random_bits)
 
 
-normal = probmech_normal
+@jax.jit
+def probmech_log(x: Array) -> Array:
+    """The logarithm of a positive, finite float64, to its last place but one.
+
+    On JAX 0.10, XLA's own takes one number at a time. This is k log 2 + 2 artanh(s), for a small s.
+    """
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    k = (bits - _ROOT_HALF) >> 52
+    f = lax.bitcast_convert_type(bits - (k << 52), jnp.float64) - 1
+    s = f / (2 + f)
+    return k.astype(jnp.int32) * np.log(2) + s * _horner(_ARTANH, s * s)
+
+
+normal, log = probmech_normal, probmech_log
+SEALED_STEPS = {"probmech_normal": normal, "probmech_log": log}
 
 
 def below(count: Array | int, random_bits: Array, finer: Array) -> Array:

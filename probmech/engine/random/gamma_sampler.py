@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import threefry2x32_p
 
 from probmech.engine.jaxpr.exact_ties import once
-from probmech.engine.random.bits import short_normal, tie_breaker
+from probmech.engine.random.bits import more_bits, short_normal, tie_breaker
 
 # A retry serves one element in each column of BITS * MASKS, because about 1 in 50 needs one.
 BITS, MASKS = 32, 4
@@ -51,8 +50,8 @@ def standard_gamma(shape: Array, first: Array, second: Array) -> Array:
         lowest_bit = lax.population_count((waiting - 1) & ~waiting).astype(int)
         row = (lowest_bit * MASKS + mask).min(0)  # past the end, where none is waiting
         at = row * column.size + column[0]
-        own_shape, *key = (x.at[at].get(mode="clip") for x in inputs)
-        fresh = _attempt(own_shape, *threefry2x32_p.bind(*key, tries, tries))
+        own_shape, high, low = (x.at[at].get(mode="clip") for x in inputs)
+        fresh = _attempt(own_shape, *more_bits(high, low, tries))
         served = (fresh > 0) & (mask == row % MASKS)
         return (
             draws.at[at].set(fresh, mode="drop", unique_indices=True),

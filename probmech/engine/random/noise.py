@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from probmech.engine.random.digital_nets import VARIANTS, net
 
 BLOCKS = (1, 16, 64, 256)
+PIECE = 2**16  # numbers that are made at a time, so that they are copied from the cache
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -31,14 +32,20 @@ class Noise:
         self.blocks = tuple(block for block in BLOCKS if block <= largest)
 
     def random_bits(self, seed: np.random.SeedSequence, block: int = 1) -> np.ndarray:
-        count = self.rows * self.batch_size // block
-        stream = np.random.PCG64DXSM(seed)
-        fresh = stream.random_raw(count // 2 + 1).view(np.uint32)[:count]
-        random_bits = aligned((self.rows, self.batch_size // block, block), np.uint32)
-        fresh = fresh.reshape(*random_bits.shape[:2], 1)
-        if block > 1:
-            points = net(self.rows, block, stream.random_raw() % VARIANTS)
-            np.bitwise_xor(fresh, points[:, None], out=random_bits)
+        stream = np.random.SFC64(seed)
+        random_bits = aligned((self.rows, self.batch_size), np.uint32)
+        if block == 1:
+            flat = random_bits.reshape(-1)
+            for start in range(0, len(flat), PIECE):
+                piece = flat[start : start + PIECE]
+                piece[:] = _fresh(stream, len(piece))
         else:
-            random_bits[...] = fresh
-        return random_bits.reshape(self.rows, self.batch_size)
+            blocks = random_bits.reshape(self.rows, self.batch_size // block, block)
+            shifts = _fresh(stream, blocks.size // block).reshape(*blocks.shape[:2], 1)
+            points = net(self.rows, block, stream.random_raw() % VARIANTS)
+            np.bitwise_xor(shifts, points[:, None], out=blocks)
+        return random_bits
+
+
+def _fresh(stream: np.random.BitGenerator, count: int) -> np.ndarray:
+    return stream.random_raw((count + 1) // 2).view(np.uint32)[:count]

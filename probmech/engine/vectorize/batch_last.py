@@ -28,13 +28,13 @@ _ELEMENTWISE = {
     *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
     *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
-    *("log2", "log10", "standard_gamma", "probmech_normal", "threefry2x32"),
+    *("log2", "log10", "standard_gamma", "probmech_normal", "probmech_log", "threefry2x32"),
 }
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.
 _ALONG_AXES = {
     *("argmax", "argmin", "concatenate", "cummax", "cummin", "cumprod", "cumsum", "reduce_prod"),
-    *("reduce_sum", "rev", "sort", "split", "squeeze", "stack", "top_k", "unstack"),
+    *("count", "reduce_sum", "rev", "sort", "split", "squeeze", "stack", "top_k", "unstack"),
 }
 
 

@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 from probmech.engine.jaxpr import exact_logs, exact_ties
 from probmech.engine.jaxpr.exact_ties import Step
 from probmech.engine.jaxpr.rewriter import bind
-from probmech.engine.jaxpr.structure import SEALED, WITH_DERIVATIVES, callee, own_copy
-from probmech.engine.random.bits import normal
+from probmech.engine.jaxpr.structure import SEALED, WITH_DERIVATIVES, aval_of, callee, own_copy
+from probmech.engine.random.bits import SEALED_STEPS
 from probmech.engine.vectorize import batch_last, loops
 
 
@@ -32,6 +32,7 @@ class Interpreter:
         self._constants: dict[int, Array] = {}
         self._steps: list[Step] = []
         self._logs: dict[int, Step] = {}
+        self._booleans: dict[int, int] = {}  # the numbers that are booleans, and those booleans
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
         self._pinned = set(exact_ties.compared(self._steps))
@@ -59,11 +60,22 @@ class Interpreter:
             else:
                 results = [next(self._slots) for _ in equation.outvars]
                 step = exact_logs.recognised(Step(name, equation, sources, results), self._logs)
-                self._steps.append(step)
+                self._steps.append(self._as_count(step))
                 if name == "log":
                     self._logs[results[0]] = step
             slots.update(zip(equation.outvars, results, strict=True))
         return [*map(find, jaxpr.outvars)]
+
+    def _as_count(self, step: Step) -> Step:
+        """A sum of booleans needs fewer bits than JAX gives it."""
+        if step.name == "convert_element_type" and "count" in self._replacements:
+            if aval_of(step.equation.invars[0]).dtype == bool:
+                self._booleans[step.outputs[0]] = step.inputs[0]
+            elif step.inputs[0] in self._booleans:
+                self._booleans[step.outputs[0]] = self._booleans[step.inputs[0]]
+        if step.name == "reduce_sum" and step.inputs[0] in self._booleans:
+            return step._replace(name="count", inputs=[self._booleans[step.inputs[0]]])
+        return step
 
     def __call__(self, *args: ArrayLike) -> list[Array]:
         """The results of one run."""
@@ -107,13 +119,15 @@ class Interpreter:
     def _bind(self, step: Step, *operands: Array) -> list[Array]:
         equation = step.equation
         params = equation.params
-        if step.name == "probmech_normal":
-            return [normal(*operands)]
         if exact := exact_logs.EXACT.get(step.name):
             return [exact(*operands)]
+        if step.name == "count":
+            params = params | {"dtype": aval_of(equation.outvars[0]).dtype}
         replacement = self._replacements.get(step.name)
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results
+        if sealed := SEALED_STEPS.get(step.name):
+            return [sealed(*operands)]
         if step.name in exact_ties.LOOPS:
             params = {name: self._repaired(value) for name, value in params.items()}
         return bind(equation, exact_ties.repaired(step, operands), **params)

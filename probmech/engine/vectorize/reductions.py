@@ -9,9 +9,11 @@ from functools import partial, reduce
 from itertools import accumulate
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from probmech.engine.random.bits import normal
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.vectorize import sort
 
@@ -35,13 +37,33 @@ def _reduce(
     return [x]
 
 
-def _sum(x: Array, *, axes: Sequence[int], **_: object) -> Results:
-    """A plain sum of counts runs along its own axis, and a window runs across the draws."""
+def _windowed(
+    combine: Callable[..., Array], unit: int, x: Array, *, axes: Sequence[int], **_: object
+) -> Results:
+    """A plain reduction runs along its own axis, and a window runs across the draws."""
     window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    if x.dtype.kind in "iu" and x.size and MAX_UNROLLED < math.prod(window) <= MAX_WINDOWED:
-        zero = x.dtype.type(0)
-        return [lax.squeeze(lax.reduce_window(x, zero, lax.add, window, window, "VALID"), axes)]
-    return _reduce(lax.add, x, axes=axes)
+    if x.size and MAX_UNROLLED < math.prod(window) <= MAX_WINDOWED:
+        found = lax.reduce_window(x, x.dtype.type(unit), combine, window, window, "VALID")
+        return [lax.squeeze(found, axes)]
+    return _reduce(combine, x, axes=axes)
+
+
+def _count(x: Array, *, axes: Sequence[int], dtype: DTypeLike, **_: object) -> Results:
+    """The sum of booleans, in the narrowest integers that hold it."""
+    narrow = x.astype(np.min_scalar_type(math.prod(x.shape[axis] for axis in axes)))
+    found = _windowed(lax.add, 0, narrow, axes=axes) or [lax.reduce_sum(narrow, axes)]
+    return [found[0].astype(dtype)]
+
+
+def _normal(random_bits: Array, **_: object) -> Results:
+    """In one loop with float32, XLA takes a float64 `exp` or `log` one number at a time.
+
+    It joins no loops across a branch, and cannot tell that this one is always taken.
+    """
+    if not random_bits.size:
+        return None
+    always = (random_bits.ravel()[0] | 1) != 0
+    return [lax.cond(always, normal, lambda bits: jnp.zeros(bits.shape), random_bits)]
 
 
 def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Results:
@@ -74,9 +96,10 @@ REPLACEMENTS: dict[str, Callable[..., Results]] = {
     "reduce_and": partial(_reduce, lax.bitwise_and),
     "reduce_max": partial(_reduce, lax.max),
     "reduce_min": partial(_reduce, lax.min),
-    "reduce_or": partial(_reduce, lax.bitwise_or),
+    "reduce_or": partial(_windowed, lax.bitwise_or, 0),
     "reduce_prod": partial(_reduce, lax.mul),
-    "reduce_sum": _sum,
+    "reduce_sum": partial(_windowed, lax.add, 0),
+    "count": _count,
     "cummax": partial(_running, lax.max),
     "cummin": partial(_running, lax.min),
     "cumprod": partial(_running, lax.mul),
@@ -85,5 +108,6 @@ REPLACEMENTS: dict[str, Callable[..., Results]] = {
     "argmin": partial(_first, jnp.min),
     "sort": sort.sort,
     "top_k": sort.top_k,
+    "probmech_normal": _normal,
     "standard_gamma": lambda *operands, **_: [standard_gamma(*operands)],
 }

@@ -3,7 +3,7 @@
 Short axes are ranked by counting, which vector units do across draws. Long ones go to NumPy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
 MAX_COUNTED = 20
+MAX_COUNTED_ALONE = 10  # with no order to give, NumPy's sort wins sooner
 NUMBERS_IN_CACHE = 2**15
 
 
@@ -28,7 +29,7 @@ def _as_key(x: Array) -> Array:
     return _flip_negatives(lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}")))
 
 
-def _from_key(key: Array, dtype: Any) -> Array:
+def _from_key(key: Array, dtype: np.dtype) -> Array:
     return lax.bitcast_convert_type(_flip_negatives(key), dtype) if dtype.kind == "f" else key
 
 
@@ -57,20 +58,34 @@ def _sorted_rows(keys: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _order_of_rows(keys: Sequence[np.ndarray]) -> np.ndarray:
-    if len(keys) > 1 or keys[0].itemsize > 4:
+    """With the position in its low bits, a plain sort is stable, and many times quicker."""
+    if len(keys) > 1 or keys[0].dtype == np.uint64:
         return np.lexsort(keys[::-1])
-    # With the position in its low bits, a plain sort is stable, and far quicker than a stable one.
-    packed = keys[0].astype(np.int64)
-    packed <<= 31
-    packed |= np.arange(packed.shape[1])
+    key, count = keys[0].astype(np.int64, copy=False), keys[0].shape[1]
+    shift = (count - 1).bit_length()
+    low = (1 << shift) - 1
+    fits = max(-int(key.min()), int(key.max())) < 1 << (63 - shift)
+    packed = key << shift if fits else key & ~low
+    packed |= np.arange(count)
     packed.sort()
-    return packed & 2**31 - 1
+    order = packed & low
+    if not fits:
+        # Keys that differ only in the bits that gave way may be out of order.
+        flat = packed.ravel()
+        close = np.flatnonzero((flat[1:] ^ flat[:-1]).view(np.uint64) <= low)
+        rows, places = close // count, order.ravel()
+        first, second = key[rows, places[close]], key[(close + 1) // count, places[close + 1]]
+        wrong = np.unique(rows[first > second])
+        order[wrong] = np.argsort(key[wrong], kind="stable")
+    return order
 
 
-def _on_host(of_rows: Any, dtype: Any) -> Any:
+def _on_host(
+    of_rows: Callable[[list[np.ndarray]], np.ndarray], dtype: type | None
+) -> Callable[[list[Array]], Array]:
     """Apply `of_rows` along the first axis of some keys."""
 
-    def fill(_: Any, *buffers: Any) -> None:
+    def fill(_: object, *buffers: Any) -> None:
         out, *keys = (np.asarray(x).reshape(x.shape[0], -1) for x in buffers)
         # Transposing is quick in pieces that fit the cache and whose width is no power of two.
         width = max(NUMBERS_IN_CACHE // len(out), 16) | 1
@@ -86,7 +101,7 @@ def _on_host(of_rows: Any, dtype: Any) -> Any:
         return buffer_callback(fill, like)(*keys)
 
     @call.def_vmap
-    def batch_last(size: int, batched: Any, keys: list[Array]) -> Any:
+    def batch_last(size: int, batched: list[list[bool]], keys: list[Array]) -> tuple[Array, bool]:
         full = [
             jnp.moveaxis(key, 0, -1)
             if has_axis
@@ -114,19 +129,19 @@ def _suits(keys: Sequence[Array]) -> bool:
     return numbers and jax.default_backend() == "cpu"
 
 
-def sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array] | None:
+def sort(*operands: Array, dimension: int, num_keys: int, **_: object) -> list[Array] | None:
     if not _suits(operands[:num_keys]):
         return None
     first = [jnp.moveaxis(x, dimension, 0) for x in operands]
     keys = [*map(_as_key, first[:num_keys])]
-    if len(first) == 1 and len(first[0]) > MAX_COUNTED:
+    if len(first) == 1 and len(first[0]) > MAX_COUNTED_ALONE:
         done = [_from_key(_host_sort(keys), first[0].dtype)]
     else:
         done = _arranged(keys, first)
     return [jnp.moveaxis(x, 0, dimension) for x in done]
 
 
-def top_k(x: Array, *, k: int, axis: int, **_: Any) -> list[Array] | None:
+def top_k(x: Array, *, k: int, axis: int, **_: object) -> list[Array] | None:
     if not _suits([x]):
         return None
     first = jnp.moveaxis(x, axis, 0)
