@@ -1,5 +1,10 @@
-"""Who gets each seat: Boston and deferred acceptance, for many draws at once."""
+"""Who gets each seat: Boston and deferred acceptance, for many draws at once.
 
+Small markets count bits, which costs students² × schools but needs no sort. Large ones sort the
+applications, and then cost about students × list length.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -7,8 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from probmech.game.short_rankings import BLANK
+
 NOWHERE = -1
 WORD = 32  # bits
+MAX_COUNTED = 64  # students; about where sorting becomes the quicker
 
 
 class Market(NamedTuple):
@@ -20,7 +28,20 @@ class Market(NamedTuple):
     tickets: jax.Array  # (students,), distinct
 
 
-# Masks are indexed (school, student).
+Seating = tuple[jax.Array, jax.Array]  # each student's school, and each school's empty seats
+
+
+def boston(market: Market) -> Seating:
+    small = len(market.lists) <= MAX_COUNTED
+    return _boston_by_counting(market) if small else _boston_by_sorting(market)
+
+
+def deferred_acceptance(market: Market) -> Seating:
+    small = len(market.lists) <= MAX_COUNTED
+    return _deferred_by_counting(market) if small else _deferred_by_sorting(market)
+
+
+# Small markets. Masks are indexed (school, student).
 
 
 def _bits(members: jax.Array) -> jax.Array:
@@ -45,17 +66,15 @@ def _has_room(ahead: jax.Array, applying: jax.Array, seats: jax.Array) -> jax.Ar
     return before.sum(0, dtype=jnp.int32) < seats[:, None]
 
 
-def _seated(placed: jax.Array, seats: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _seated(placed: jax.Array, seats: jax.Array) -> Seating:
     schools = jnp.arange(len(seats), dtype=jnp.int32)[:, None]
     return jnp.where(placed, schools, NOWHERE).max(0), seats - placed.sum(1, dtype=jnp.int32)
 
 
-def boston(market: Market) -> tuple[jax.Array, jax.Array]:
+def _boston_by_counting(market: Market) -> Seating:
     ahead, schools = _ahead(market), jnp.arange(len(market.seats), dtype=jnp.int32)[:, None]
 
-    def next_round(
-        state: tuple[jax.Array, jax.Array], choice: jax.Array
-    ) -> tuple[tuple[jax.Array, jax.Array], None]:
+    def next_round(state: Seating, choice: jax.Array) -> tuple[Seating, None]:
         school, vacant = state
         applying = (choice == schools) & (school == NOWHERE)
         offered, vacant = _seated(applying & _has_room(ahead, applying, vacant), vacant)
@@ -65,7 +84,7 @@ def boston(market: Market) -> tuple[jax.Array, jax.Array]:
     return lax.scan(next_round, (nobody, market.seats), market.lists.T)[0]
 
 
-def deferred_acceptance(market: Market) -> tuple[jax.Array, jax.Array]:
+def _deferred_by_counting(market: Market) -> Seating:
     lists, seats = market.lists, market.seats
     ahead, unlisted = _ahead(market), lists.shape[1]
     listed = lists.T[:, None] == jnp.arange(len(seats), dtype=jnp.int32)[:, None]
@@ -82,3 +101,170 @@ def deferred_acceptance(market: Market) -> tuple[jax.Array, jax.Array]:
 
     start = (jnp.zeros(len(lists), jnp.int32), jnp.array(True))
     return _seated(applying(lax.while_loop(lambda state: state[1], next_round, start)[0]), seats)
+
+
+# Large markets. Students are renumbered by lottery, luckiest first. A blank names one more school,
+# which has no seats.
+
+
+def _count_to(end: int) -> jax.Array:
+    return jnp.arange(end, dtype=jnp.int32)
+
+
+def _inverse(order: jax.Array) -> jax.Array:
+    positions = _count_to(len(order))
+    return positions.at[order].set(positions, unique_indices=True, mode="promise_in_bounds")
+
+
+def _sorted_by(keys: Sequence[tuple[jax.Array, int]]) -> list[jax.Array]:
+    """Sort by several keys, each with a bound on its values. One packed key is far quicker."""
+    widths = [(bound - 1).bit_length() for _, bound in keys]
+    widest = jax.dtypes.canonicalize_dtype(int)
+    if sum(widths) >= jnp.iinfo(widest).bits:
+        return list(lax.sort([key for key, _ in keys], num_keys=len(keys)))
+    dtype = jnp.int32 if sum(widths) < 32 else widest
+    shifts = [sum(widths[k + 1 :]) for k in range(len(keys))]
+    packed = sum(key.astype(dtype) << shift for (key, _), shift in zip(keys, shifts, strict=True))
+    packed = jnp.sort(packed)
+    return [
+        (packed >> shift & 2**width - 1).astype(jnp.int32)
+        for shift, width in zip(shifts, widths, strict=True)
+    ]
+
+
+def _ranks(scores: jax.Array) -> jax.Array:
+    """For each score of a row, how many are higher."""
+    ordered = jnp.sort(scores, axis=-1)
+    at_most = jax.vmap(lambda row, own: jnp.searchsorted(row, own, side="right"))(ordered, scores)
+    return (scores.shape[-1] - at_most).astype(jnp.int32)
+
+
+def _applications(market: Market) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each student's new number; and over (student, place), the school and her rank there."""
+    number = _inverse(jnp.argsort(-market.tickets.astype(jnp.int32)).astype(jnp.int32))
+    rank = jnp.zeros_like(market.lists)
+    if market.scores is not None:
+        rows = jnp.clip(market.lists, 0, len(market.scores) - 1)
+        rank = jnp.take_along_axis(_ranks(market.scores).T, rows, 1, mode="promise_in_bounds")
+    return number, jnp.where(market.lists == BLANK, len(market.seats), market.lists), rank
+
+
+def _ends(queued_at: jax.Array, schools: int) -> jax.Array:
+    """Where each school's part of a sorted queue ends."""
+    return jnp.searchsorted(queued_at, _count_to(schools), side="right").astype(jnp.int32)
+
+
+def _boston_by_sorting(market: Market) -> Seating:
+    number, school, rank = _applications(market)
+    (students, places), schools = school.shape, len(market.seats)
+
+    def is_open(state: tuple[jax.Array, ...]) -> jax.Array:
+        place, seated, vacant = state
+        return (place < places) & (seated == NOWHERE).any() & (vacant > 0).any()
+
+    def next_round(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        place, seated, vacant = state
+        wanted = jnp.where(seated == NOWHERE, school[:, place], schools)
+        keys = [(wanted, schools + 1), (rank[:, place], students), (number, students)]
+        queued_at, ranks, numbers = _sorted_by(keys)
+        ends = _ends(queued_at, schools + 1)
+        starts = jnp.append(jnp.int32(0), ends[:-1])
+        taken = jnp.minimum(ends - starts, vacant)
+        # She is in if she comes no later than the last applicant who is.
+        last = jnp.maximum(starts + taken - 1, 0)
+        worst, unluckiest = jnp.where(taken > 0, ranks[last], -1)[wanted], numbers[last][wanted]
+        admitted = (rank[:, place] < worst) | ((rank[:, place] == worst) & (number <= unluckiest))
+        return place + 1, jnp.where(admitted, wanted, seated), vacant - taken
+
+    nobody = jnp.full(students, NOWHERE, jnp.int32)
+    start: tuple[jax.Array, ...] = jnp.int32(0), nobody, jnp.append(market.seats, jnp.int32(0))
+    _, seated, vacant = lax.while_loop(is_open, next_round, start)
+    return seated, vacant[:-1]
+
+
+class _Proposals(NamedTuple):
+    """Application `student * places + place` has a position in one queue, by school and rank."""
+
+    application: jax.Array  # the one being made
+    waiting: jax.Array  # the first application of the next student to enter
+    evicting: jax.Array  # whether its school is still looking for the one to turn away
+    entered: jax.Array  # a bit for each position whose application was ever held
+    vacant: jax.Array
+    cutoff: jax.Array  # each school refuses the applications from this position on
+    seated: jax.Array
+
+
+def _deferred_by_sorting(market: Market) -> Seating:
+    number, school, rank = _applications(market)
+    (students, places), schools = school.shape, len(market.seats)
+    count, numbered = students * places, number[:, None] * places + _count_to(places)
+    keys = [(school.ravel(), schools + 1), (rank.ravel(), students), (numbered.ravel(), count)]
+    queued_at, _, queue = _sorted_by(keys)
+    return _propose(queue, queued_at, market.seats, number)
+
+
+def _draws_first(function: Callable[..., Seating]) -> Callable[..., Seating]:
+    """Keep the draws on the first axis, where XLA updates a loop's arrays in place."""
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(_: int, batched: list[bool], *args: jax.Array) -> tuple[Seating, tuple[bool, bool]]:
+        return jax.vmap(function, [0 if own else None for own in batched])(*args), (True, True)
+
+    return wrapped
+
+
+@_draws_first
+def _propose(
+    queue: jax.Array, queued_at: jax.Array, seats: jax.Array, number: jax.Array
+) -> Seating:
+    """One proposal at a time. A school's worst applicant is its last bit before its cutoff."""
+    count, students, schools = len(queue), len(number), len(seats)
+    places, positions = count // students, _inverse(queue)
+
+    def step(_: int, state: _Proposals) -> _Proposals:
+        application, waiting, evicting, entered, vacant, cutoff, seated = state
+        active, position = application < count, positions[application]
+        there = queued_at[position]
+        room, limit = vacant[there], cutoff[there]
+        enters = active & ~evicting & (position < limit)
+        bit = enters.astype(jnp.uint32) << (position % WORD).astype(jnp.uint32)
+        entered = entered.at[position // WORD].add(bit)
+
+        full, last = evicting | (enters & (room == 0)), jnp.maximum(limit - 1, 0)
+        word = entered[last // WORD] << (WORD - 1 - last % WORD).astype(jnp.uint32)
+        worst = jnp.where(word > 0, last - lax.clz(word).astype(jnp.int32), last - last % WORD)
+        evicting = full & (word == 0)  # it goes on to the word before in the next step
+        refused = jnp.where(full, queue[worst], application)
+        goes_on = active & (full | ~enters) & ((refused + 1) % places > 0)
+        # A student's last application is where she stays, unless that one is refused too.
+        seated = seated.at[application // places].set(position, mode="drop")
+        return _Proposals(
+            jnp.where(evicting, application, jnp.where(goes_on, refused + 1, waiting)),
+            jnp.where(evicting | goes_on, waiting, jnp.minimum(waiting + places, count)),
+            evicting,
+            entered,
+            vacant.at[there].set(room - (enters & ~full)),
+            cutoff.at[there].set(jnp.where(full, worst, limit)),
+            seated,
+        )
+
+    zero = jnp.int32(0)
+    start = _Proposals(
+        zero,
+        jnp.int32(places),
+        jnp.array(False),
+        jnp.zeros(count // WORD + 1, jnp.uint32),
+        jnp.append(seats, zero),
+        jnp.append(_ends(queued_at, schools), zero),
+        jnp.zeros(students, jnp.int32),
+    )
+    # Across draws, each test of a while loop copies its whole state, so test seldom.
+    end = lax.while_loop(
+        lambda state: state.application < count,
+        lambda state: lax.fori_loop(0, students // 8 + 1, step, state),
+        start,
+    )
+    position = end.seated[number]
+    there = queued_at[position]
+    return jnp.where(position < end.cutoff[there], there, NOWHERE), end.vacant[:-1]

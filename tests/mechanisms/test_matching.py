@@ -2,6 +2,7 @@ import itertools
 import warnings
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from probmech import mechanisms as m
 from probmech.worlds import Preferences
 from tests.mechanisms.running import assert_mean, batched, repeated
 
-MARKETS = [(3, 3, 1), (12, 4, 2), (5, 9, 1), (50, 8, 8), (50, 50, 1)]  # students, schools, seats
+MARKETS = [(3, 3, 1), (12, 4, 2), (5, 9, 1), (50, 8, 8), (80, 20, 6)]  # students, schools, seats
 
 
 def random_markets(students, schools, most_seats, count=40):
@@ -64,6 +65,50 @@ def test_serial_dictatorship_is_stable_under_a_common_priority(size):
     for k, school in enumerate(match.school):
         common = np.tile(priorities[k, 0], (size[1], 1))
         assert school.tolist() == by_matching_package(lists[k], seats[k], common).tolist()
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "students", "schools", "places", "x64"),
+    [
+        (m.boston, 30, 5, 5, True),
+        (m.deferred_acceptance, 30, 5, 4, True),
+        # Too many bits for one packed key.
+        pytest.param(m.deferred_acceptance, 520, 260, 9, False, marks=pytest.mark.slow),
+    ],
+)
+def test_sorting_seats_students_as_counting_does(
+    mechanism, students, schools, places, x64, monkeypatch
+):
+    """With ties, refusals, blanks and schools without seats."""
+    rng, count = np.random.default_rng(students), 30 if students < 100 else 1
+    lists = rng.random((count, students, schools)).argsort(-1)[..., :places]
+    lists = np.where(rng.random(lists.shape) < 0.15, -1, lists)
+    seats = rng.integers(0, 2 * students // schools, (count, schools))
+    priorities = rng.choice([-np.inf, 0, 0.5, 1], (count, schools, students))
+    found = []
+    for most in (0, students):
+        monkeypatch.setattr("probmech.mechanisms.admissions.MAX_COUNTED", most)
+        with jax.enable_x64(x64):
+            found.append(run(mechanism, (lists, seats, priorities)))
+    np.testing.assert_array_equal(found[0].school, found[1].school)
+    np.testing.assert_array_equal(found[0].vacant, found[1].vacant)
+
+
+@pytest.mark.parametrize("mechanism", [m.boston, m.deferred_acceptance])
+def test_a_large_market_runs_in_a_margin(mechanism):
+    world = Preferences(100, 2, popularity=[1e12, 1])
+    game = m.school_choice_game(
+        world, mechanism, capacities=[70, 100], priorities=np.arange(100) % 3
+    )
+    margin = pb.performance_margin(
+        game,
+        pb.agents.trembling,
+        lambda _, match: match.vacant[0] * 1.0,
+        threshold=0,
+        bounds=(0, 70),
+    )
+    vacant = margin.sampler(np.random.SeedSequence(0)).draws(np.full(2000, 0.6)).value
+    assert_mean(vacant, stats.binom(100, 0.7).expect(lambda applied: np.maximum(70 - applied, 0)))
 
 
 @pytest.mark.parametrize("size", MARKETS[1:4])
