@@ -2,13 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 from probmech.core import validation as check
 from probmech.protocol import Margin
 
 Factory = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class WithParams:
+    """The factory of margins that only change their parameters."""
+
+    margins: Sequence[Margin]
+
+    def __call__(self, /, **values: Any) -> list[Margin]:
+        return with_params(self.margins, **values)
 
 
 def is_factory(build: Any) -> bool:
@@ -27,7 +37,7 @@ def factory_of(build: Any, names: Iterable[str]) -> Factory:
             f"No margin has a parameter {unknown[0]!r}. Known parameters: {known}. To vary "
             "anything else, pass a function that builds the margins."
         )
-    return partial(with_params, margins)
+    return WithParams(margins)
 
 
 def parameters_of(margins: Sequence[Margin]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Solving many settings of one model: the engine of sweeps, comparisons and sensitivities."""
 
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,13 +17,16 @@ from probmech.core import tracebacks
 from probmech.core import validation as check
 from probmech.core.provenance import record, stamp
 from probmech.core.text import plural, setting
+from probmech.solvers.request import Request
 from probmech.solvers.robustness import check_options, robustness
 from probmech.sweeps import executors
+from probmech.sweeps.batches import Batcher, can_batch
 from probmech.sweeps.checkpoints import Store
-from probmech.sweeps.factories import Factory
+from probmech.sweeps.factories import Factory, WithParams
 from probmech.sweeps.grid import Point, digest
 
 _UNSOLVED = {"lower": np.nan, "upper": np.nan, "status": "", "stopped": "", "draws": 0, "error": ""}
+FIRST_BATCH, MAX_BATCH = 16, 1024  # exact points that are solved together
 _MISSING = {str: "", int: 0, float: np.nan}
 
 
@@ -59,21 +63,32 @@ def solve_points(
     options: Mapping[str, Any],
 ) -> xr.Dataset:
     """Every scalar of `robustness` at each point, over the dimension "point"."""
-    asked, seed = asdict(check_options(**options)), check.count("seed", seed, least=0)
+    request, seed = check_options(**options), check.count("seed", seed, least=0)
+    asked = asdict(request)
     executor = executors.checked(executor)
     shelf = None if store is None else Store(store)
 
     shared = asked | {"delta": asked["delta"] / (len(points) if simultaneous else 1)}
-    settings = [shared | {"seed": point.seed(seed)} for point in points]
-    # A stamp holds the library versions too, so an upgrade never answers from the store.
-    questions = [digest(record(stamp(xr.Dataset(), "", options=each))) for each in settings]
+    seeds = [point.seed(seed) for point in points]
+
+    def question(position: int) -> str:
+        # A stamp holds the library versions too, so an upgrade never answers from the store.
+        return digest(record(stamp(xr.Dataset(), "", options=shared | {"seed": seeds[position]})))
+
     tasks = (
-        _Task(point.values, each, shelf.answers(question) if shelf else None)
-        for point, each, question in zip(points, settings, questions, strict=True)
+        _Task(
+            point.values,
+            shared | {"seed": seeds[at]},
+            shelf.answers(question(at)) if shelf else None,
+        )
+        for at, point in enumerate(points)
     )
 
     outcomes = [_NOT_RUN] * len(points)
-    stream = _outcomes(partial(_solve, factory), tasks, executor)
+    if executor is None and shelf is None and isinstance(factory, WithParams):
+        stream = _in_batches(factory, list(tasks), request)
+    else:
+        stream = _outcomes(partial(_solve, factory), tasks, executor)
     with check.progress_bar(progress, total=len(points), unit="point") as bar:
         try:
             with closing(stream):
@@ -83,13 +98,13 @@ def solve_points(
                         break
                     if shelf and outcome.model:
                         answer = {"scalars": outcome.scalars, "notes": outcome.notes}
-                        shelf.keep(questions[position], outcome.model, answer)
+                        shelf.keep(question(position), outcome.model, answer)
                     bar.update()
         except KeyboardInterrupt:
             pass  # the finished points are the result, and `_warn` says so
 
     _warn(points, outcomes)
-    result = _tabulate(outcomes).assign(seed=("point", [each["seed"] for each in settings]))
+    result = _tabulate(outcomes).assign(seed=("point", seeds))
     return stamp(
         result,
         kind,
@@ -114,6 +129,34 @@ def _outcomes(
             yield position, outcome
 
 
+def _in_batches(
+    factory: WithParams, tasks: list[_Task], request: Request
+) -> Generator[tuple[int, _Outcome]]:
+    """Solve the first point alone, and if that was exact, the others many at a time."""
+    yield 0, (first := _solve(factory, tasks[0]))
+    batcher = None
+    if first.scalars.get("method", "exact") == "exact":
+        with suppress(Exception):  # each point will then raise for itself
+            if can_batch(factory.margins, [task.values for task in tasks], request):
+                batcher = Batcher(factory.margins, request)
+    start, size = 1, FIRST_BATCH
+    while start < len(tasks):
+        some, began, answers = tasks[start : start + size], time.monotonic(), None
+        if batcher and "method" in first.scalars:
+            with suppress(Exception):  # alone, the points show which of them is at fault
+                answers = batcher.solve([task.values for task in some])
+        for at, task in enumerate(some):
+            if answers:
+                outcome = _Outcome(first.scalars | answers[at][0], answers[at][1])
+            else:
+                outcome = _solve(factory, task)
+                first = outcome if outcome.scalars.get("method") == "exact" else first
+            yield start + at, outcome
+        start += size
+        # Ctrl-C loses a batch, so each should take no more than a second or two.
+        size = min(4 * size, MAX_BATCH) if time.monotonic() - began < 0.5 else size
+
+
 def _solve(factory: Factory, task: _Task) -> _Outcome:
     """Runs in the worker, which also builds the margins: only they can name the model."""
     try:
@@ -136,7 +179,8 @@ def _failed(error: BaseException) -> _Outcome:
 def _tabulate(outcomes: Sequence[_Outcome]) -> xr.Dataset:
     missing = dict(_UNSOLVED)
     for outcome in outcomes:
-        missing = {name: _MISSING[type(v)] for name, v in outcome.scalars.items()} | missing
+        if not outcome.scalars.keys() <= missing.keys():
+            missing = {name: _MISSING[type(v)] for name, v in outcome.scalars.items()} | missing
     return xr.Dataset(
         {
             name: ("point", [outcome.scalars.get(name, blank) for outcome in outcomes])
