@@ -10,8 +10,10 @@ import numpy as np
 from probmech.protocol import Floats
 from probmech.solvers.betting.evidence import Bets, Ledger
 
-LARGEST_BET = 0.9
+LARGEST_BET = 0.9  # of the wealth
 MIN_BLOCKS = 16  # in a batch, so that it tells us their variance
+PRIOR_BLOCKS = 4  # imaginary blocks that say a block size is no better than the one before
+OPTIMISM = 0.65  # the share of its variance that an untried block size is hoped to save
 
 
 class Limits(NamedTuple):
@@ -86,10 +88,10 @@ def _variances(blocks: Floats, forecast: Forecast, bounds: Floats) -> tuple[Floa
     variance, discount = np.ones((2, len(blocks), *first.shape))
     variance[0] = first
     for index in range(1, len(blocks)):
-        prior = 4 * blocks[index] + worst / variance[index - 1]  # its weight, in draws
+        prior = PRIOR_BLOCKS * blocks[index] + worst / variance[index - 1]  # its weight, in draws
         known = forecast.free[index] + prior
         variance[index] = (forecast.spread[index] + prior * variance[index - 1]) / known
-        discount[index] = 1 - 0.65 * np.sqrt(prior / known)
+        discount[index] = 1 - OPTIMISM * np.sqrt(prior / known)
     return variance, discount
 
 

@@ -12,6 +12,20 @@ from probmech.solvers.betting.tally import Tally
 ROUNDING = 1e-14  # levels this close are one level that was computed in two ways
 WIDEST = 0.7  # the widest pair worth working on, as a share of the bracket
 OFFSETS = np.linspace(0, 1, 17)  # where the root may lie in a pair, as a share of its width
+NEIGHBOURHOOD = 1.5  # lines go through the draws within this many brackets of its middle
+MAX_MISFIT = 5  # standard errors that a level may lie off a line
+VAGUENESS = 3  # a pair is at least this many standard errors of the root wide
+# Finishing a pair takes about this many draws for each nat, times (noise / slope / width) ** 2.
+PAIR_COST = 28
+MAX_BUDGET_SHARE = 1 / 2  # of the draws left, that a pair may be expected to take
+WIDENING = 1.5  # of a pair that costs more than that
+UNREACHABLE = 1e50  # draws
+# A round takes a share of the pair's cost, kept between two shares of the draws behind the lines.
+COMMITTED, MIN_GROWTH, MAX_GROWTH = 0.15, 1 / 50, 1 / 2
+MIN_ROUND = 32  # draws
+CAUTION = 1 / 2  # standard errors taken off a forecast before betting on it
+GUARD_DISTANCE, GUARD_ROOM = 5, 8  # in pair widths from the root: a guard, and the bracket's end
+GUARD_SHARE = 1 / 100  # of a round
 
 
 class Lines(NamedTuple):
@@ -31,7 +45,7 @@ class Lines(NamedTuple):
 def zoom(ledger: Ledger, tally: Tally, limits: Limits) -> Bets | None:
     """The next round, or None if lines do not describe the draws."""
     left, right = ledger.lower_if_tied, ledger.upper
-    close = abs(tally.levels - (left + right) / 2) <= 1.5 * (right - left) + ROUNDING
+    close = abs(tally.levels - (left + right) / 2) <= NEIGHBOURHOOD * (right - left) + ROUNDING
     near = tally.at(tally.levels[close & tally.draws.any(0)])
     gaps = ledger.unsettled & (ledger.levels <= right)[:, None]
     pending = np.asarray(gaps.any(0))
@@ -48,25 +62,26 @@ def zoom(ledger: Ledger, tally: Tally, limits: Limits) -> Bets | None:
         levels, costs = _cheapest(ledger, lines, gaps, _pairs(ledger, near.levels, root, aim))
         cost = costs.sum()
         # A pair that the budget leaves half finished does nothing for the bracket.
-        if cost <= limits.draws / 2 or aim >= widest:
+        if cost <= MAX_BUDGET_SHARE * limits.draws or aim >= widest:
             break
-        aim = min(1.5 * aim, widest)
-    if not 0 < cost < 1e50:
+        aim = min(WIDENING * aim, widest)
+    if not 0 < cost < UNREACHABLE:
         return None
 
     # Commit only a part of the cost, because the cheapest pair changes as the lines sharpen.
-    size = max(min(0.15 * cost, lines.draws / 2), lines.draws / 50, 32)
+    size = max(min(COMMITTED * cost, MAX_GROWTH * lines.draws), MIN_GROWTH * lines.draws, MIN_ROUND)
     levels, sizes = levels[costs > 0], size * costs[costs > 0] / cost
     if guards := [level for level in _guards(left, right, root, aim) if level not in levels]:
-        levels, sizes = np.append(levels, guards), np.append(sizes, [size / 100] * len(guards))
-    mean, caution = lines.at(levels), np.sqrt(lines.moment / lines.draws) / 2
+        levels = np.append(levels, guards)
+        sizes = np.append(sizes, [GUARD_SHARE * size] * len(guards))
+    mean, caution = lines.at(levels), CAUTION * np.sqrt(lines.moment / lines.draws)
     spread, free = (part.sum(1, keepdims=True) for part in near.scatter())
     forecast = Forecast(mean, np.array([mean, -mean]) - caution, caution, spread, free)
     return place_bets(ledger, levels, sizes, forecast, limits)
 
 
 def _fit(near: Tally, pending: Mask) -> Lines | None:
-    """The lines, unless a level is five standard errors off one that matters."""
+    """The lines, unless a level is far off one that matters."""
     draws, total, squares = near.pooled()
     count = draws.sum()
     centre = draws @ near.levels / count
@@ -80,15 +95,15 @@ def _fit(near: Tally, pending: Mask) -> Lines | None:
         block=near.blocks @ near.draws.sum(1) / count,
     )
     residual = total - draws[:, None] * lines.at(near.levels)
-    misfit = residual**2 > 25 * np.maximum(squares, draws[:, None] * lines.moment)
+    misfit = residual**2 > MAX_MISFIT**2 * np.maximum(squares, draws[:, None] * lines.moment)
     return None if (misfit & pending).any() else lines
 
 
 def _aim(lines: Lines, first: int, ledger: Ledger, limits: Limits) -> float:
     """The pair's width: more than was asked for while the root is vague or the budget short."""
     blur = lines.moment[first] ** 0.5 / -lines.slope[first]
-    vague = 3 * blur / lines.draws**0.5
-    affordable = blur * (28 * ledger.goal / (lines.draws + limits.draws)) ** 0.5
+    vague = VAGUENESS * blur / lines.draws**0.5
+    affordable = blur * (PAIR_COST * ledger.goal / (lines.draws + limits.draws)) ** 0.5
     widest = WIDEST * (ledger.upper - ledger.lower_if_tied)
     return max(limits.width - 4 * ROUNDING, min(max(vague, affordable), widest))
 
@@ -101,7 +116,9 @@ def _guards(left: float, right: float, root: float, aim: float) -> list[float]:
     if not left < root < right:
         return []
     return [
-        root + side * 5 * aim for side, end in ((-1, left), (1, right)) if abs(end - root) > 8 * aim
+        root + side * GUARD_DISTANCE * aim
+        for side, end in ((-1, left), (1, right))
+        if abs(end - root) > GUARD_ROOM * aim
     ]
 
 
