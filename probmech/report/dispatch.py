@@ -59,7 +59,7 @@ def plot(result: Result, **options: Any) -> "Figure":
         As for `summary`.
     **options
         `ax=` draws a figure of one panel into your own axes. A sweep also takes `x=`, the
-        dimension to run along, and `heatmap=`.
+        dimension to run along, `heatmap=` and `regions=`.
 
     Examples
     --------

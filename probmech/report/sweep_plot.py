@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from probmech.core import text
 from probmech.report import style
@@ -17,11 +19,17 @@ from probmech.report.reading import selected
 
 _MAX_PANELS = 24
 _MAX_WRITTEN = 100
+_NARROWEST_WRITTEN = 0.08  # of an axis; a cell that has room for a bracket
 _WIDE = 0.05  # a wider bracket is more than a colour can hide
 
 
 def draw(
-    result: xr.Dataset, *, ax: Axes | None = None, x: str | None = None, heatmap: bool | None = None
+    result: xr.Dataset,
+    *,
+    ax: Axes | None = None,
+    x: str | None = None,
+    heatmap: bool | None = None,
+    regions: bool = True,
 ) -> Figure:
     """Two dimensions share a panel, and each combination of any others gets its own."""
     brackets = result[["lower", "upper"]]
@@ -43,6 +51,10 @@ def draw(
         last = panel is axes[-1]
         if heatmap:
             _heat_map(panel, part, _colour_range(brackets), last)
+        elif (
+            regions and len(inner) == 1 and _is_numeric(part[inner[0]]) and part.sizes[inner[0]] > 1
+        ):
+            _regions(panel, part)
         elif len(inner) == 2 or (inner and _is_numeric(part[inner[0]])):
             _lines(panel, part, last)
         else:
@@ -71,7 +83,7 @@ def _suits_a_map(brackets: xr.Dataset, across: Hashable, down: Hashable) -> bool
 
 def _axes(
     ax: Axes | None, count: int, brackets: xr.Dataset, inner: list[Hashable]
-) -> tuple[Any, list[Axes]]:
+) -> tuple[Figure, list[Axes]]:
     most = _MAX_PANELS if ax is None else 1
     if count > most:
         raise ValueError(f"This needs {count} panels, and {most} fit. Choose fewer with .sel().")
@@ -87,15 +99,51 @@ def _axes(
     return figure, axes[:count]
 
 
+def _is_geometric(values: np.ndarray) -> bool:
+    """Whether ascending values call for a logarithmic axis."""
+    return bool(
+        values[0] > 0 and values[-1] >= 100 * values[0] and np.median(values) < values[-1] / 5
+    )
+
+
+def _scale_across(ax: Axes, values: np.ndarray) -> None:
+    if _is_geometric(values):
+        ax.set_xscale("log")
+    elif values.dtype.kind != "f":
+        ax.locator_params(axis="x", integer=True)
+
+
+def _regions(ax: Axes, part: xr.Dataset) -> None:
+    """The plane of one parameter, such as a second kind of irrationality, and the level."""
+    (across,) = part["lower"].dims
+    part = part.sortby(across)
+    x, lower, upper = (part[name].values for name in (across, "lower", "upper"))
+    _scale_across(ax, x)
+    top = min(1.3 * np.nan_to_num(upper).max(), 1) or 1
+    marker = "o" if len(x) <= style.MAX_MARKED else ""
+    ax.plot(x, lower, color=style.BLUE, marker=marker, markersize=4, linewidth=1.3, clip_on=False)
+    ax.vlines(x, lower, upper, color=style.BLACK, alpha=0.5, linewidth=0.9)
+    handles: list[Artist] = [
+        ax.fill_between(x, low, high, facecolor=(colour, alpha), linewidth=0, label=name)
+        for name, low, high, colour, alpha in [
+            ("unsafe: past a failure", upper, np.full(len(x), top), style.VERMILION, 0.2),
+            ("undecided", lower, upper, style.GREY, 0.55),
+            ("safe", np.zeros(len(x)), lower, style.SKY, 0.35),
+        ]
+    ]
+    if (missing := np.isnan(lower)).any():
+        handles += _mark_missing(ax, x[missing], np.zeros(missing.sum()))
+    ax.set(xlabel=style.escape(across), ylabel=f"level γ (line: {style.ROBUSTNESS})")
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, top))
+    style.legend(ax, handles)
+
+
 def _lines(ax: Axes, part: xr.Dataset, with_legend: bool) -> None:
     across, *others = part["lower"].dims
     if _is_numeric(part[across]):
         part = part.sortby(across)
         x = part[across].values
-        if x[0] > 0 and x[-1] >= 100 * x[0] and np.median(x) < x[-1] / 5:
-            ax.set_xscale("log")
-        elif x.dtype.kind != "f":
-            ax.locator_params(axis="x", integer=True)
+        _scale_across(ax, x)
     else:
         x = np.arange(part.sizes[across])
         style.name_ticks(ax.xaxis, part[across].values, 20, rotation=30, ha="right")
@@ -117,8 +165,8 @@ def _lines(ax: Axes, part: xr.Dataset, with_legend: bool) -> None:
         style.legend(ax, handles, style.escape(others[0], 28) if others else None)
 
 
-def _mark_missing(ax: Axes, x: Any, y: Any) -> list[Any]:
-    return ax.plot(x, y, "x", color=style.BLACK, label="no result")
+def _mark_missing(ax: Axes, x: np.ndarray, y: np.ndarray) -> list[Line2D]:
+    return ax.plot(x, y, "x", color=style.BLACK, label="no result", clip_on=False)
 
 
 def forest_size(count: int) -> tuple[float, float]:
@@ -157,42 +205,80 @@ def _heat_map(ax: Axes, part: xr.Dataset, limits: tuple[float, float], with_key:
     part = part.sortby([dim for dim in (across, down) if _is_numeric(part[dim])])
     lower, upper = part["lower"].values.T, part["upper"].values.T
     colours = mpl.colormaps[style.COLOUR_MAP].with_extremes(bad="0.85")
-    image = ax.imshow(lower, colours, vmin=limits[0], vmax=limits[1], origin="lower", aspect="auto")
+    (x, x_edges), (y, y_edges) = _cells(part[across]), _cells(part[down])
+    image = ax.pcolormesh(x_edges, y_edges, lower, cmap=colours, vmin=limits[0], vmax=limits[1])
     ax.grid(False)
     slanted = not _is_numeric(part[across]) or part.sizes[across] > 7
     tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    style.name_ticks(ax.xaxis, _tick_labels(part[across]), 12, **tilt)
-    style.name_ticks(ax.yaxis, _tick_labels(part[down]), 20)
+    _name_cells(ax.xaxis, part[across], 12, tilt)
+    _name_cells(ax.yaxis, part[down], 20, {})
     ax.set(xlabel=style.escape(across), ylabel=style.escape(down))
-    _annotate(ax, lower, upper, limits[1])
+    narrowest = min(np.diff(edges).min() / np.ptp(edges) for edges in (x_edges, y_edges))
+    if lower.size <= _MAX_WRITTEN and narrowest >= _NARROWEST_WRITTEN:
+        _write_brackets(ax, _middles(x_edges), _middles(y_edges), lower, upper, limits[1])
+    else:
+        _flag(ax, x, y, lower, upper)
     if with_key:
         ax.figure.colorbar(image, ax=ax, label=f"{style.ROBUSTNESS}, lower end of the bracket")
 
 
-def _tick_labels(coordinate: xr.DataArray) -> list[Any]:
+def _cells(coordinate: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """Where ascending values lie on an axis, at their true distances, and their cells' edges."""
+    at = np.arange(coordinate.size, dtype=float)
+    if _is_numeric(coordinate) and (np.diff(coordinate.values) > 0).all():
+        values = coordinate.values.astype(float)
+        at = np.log10(values) if _is_geometric(values) else values
+    if len(at) == 1:
+        return at, at + np.array([-0.5, 0.5])
+    inner = _middles(at)
+    return at, np.concatenate([[2 * at[0] - inner[0]], inner, [2 * at[-1] - inner[-1]]])
+
+
+def _middles(values: np.ndarray) -> np.ndarray:
+    return (values[:-1] + values[1:]) / 2
+
+
+def _name_cells(
+    axis: Axis, coordinate: xr.DataArray, most: int, look: Mapping[str, object]
+) -> None:
+    """Label the values, passing over any that would crowd the one before."""
+    (at, edges), labels, kept = _cells(coordinate), _tick_labels(coordinate), [0]
+    for k in range(1, len(at)):
+        if at[k] - at[kept[-1]] >= 0.999 * np.ptp(edges) / most:
+            kept.append(k)
+    axis.set_ticks(at[kept], [style.escape(labels[k]) for k in kept], **look)  # type: ignore[arg-type]
+
+
+def _tick_labels(coordinate: xr.DataArray) -> list[str]:
     """Four digits, unless the values need more to differ."""
     short = [f"{value:.4g}" for value in coordinate.values] if coordinate.dtype.kind == "f" else []
     return short if len(set(short)) == coordinate.size else list(coordinate.values)
 
 
-def _annotate(ax: Axes, lower: np.ndarray, upper: np.ndarray, top: float) -> None:
-    """Write the brackets into a small map, and flag the cells that a colour would misstate."""
-    written = lower.size <= _MAX_WRITTEN and max(lower.shape) <= 12
-    for (row, column), low in np.ndenumerate(lower if written else np.empty((0, 0))):
+def _write_brackets(
+    ax: Axes, x: np.ndarray, y: np.ndarray, lower: np.ndarray, upper: np.ndarray, top: float
+) -> None:
+    for (row, column), low in np.ndenumerate(lower):
         words = "no result"
         if not np.isnan(low):
             words = text.bracket(low, upper[row, column], 3)
             words = words.replace(" ", "\n") if len(words) > len("[1, 1]") else words
         colour = "white" if low < 0.55 * top else "black"
-        ax.text(column, row, words, ha="center", va="center", color=colour, fontsize="x-small")
-    if written:
-        return
+        ax.text(
+            x[column], y[row], words, ha="center", va="center", color=colour, fontsize="x-small"
+        )
+
+
+def _flag(ax: Axes, x: np.ndarray, y: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
+    """Mark the cells that a colour would misstate."""
     handles = []
-    if (wide := upper - lower > _WIDE).any():
+    rows, columns = np.nonzero(upper - lower > _WIDE)
+    if len(rows):
         name = f"bracket wider than {_WIDE}"
-        handles += ax.plot(*wide.nonzero()[::-1], "o", mfc="white", mec="black", ms=4, label=name)
-    if np.isnan(lower).any():
-        handles += _mark_missing(ax, *np.isnan(lower).nonzero()[::-1])
+        handles += ax.plot(x[columns], y[rows], "o", mfc="white", mec="black", ms=4, label=name)
+    rows, columns = np.nonzero(np.isnan(lower))
+    if len(rows):
+        handles += _mark_missing(ax, x[columns], y[rows])
     if handles:
         ax.legend(
             loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small"

@@ -34,7 +34,10 @@ def test_a_bracket_is_drawn_where_it_is_over_the_means_that_were_seen():
     assert span.get_x() == result.lower
     assert span.get_x() + span.get_width() == pytest.approx(result.upper.item())
     seen = result.margin_mean.sel(constraint=result.binding).dropna("gamma")
-    np.testing.assert_array_equal(labelled(ax, result.binding).get_data(), [seen.gamma, seen])
+    (first,) = (
+        line for line in ax.lines if line.get_label().endswith(f"fail: {result.binding.item()}")
+    )
+    np.testing.assert_array_equal(first.get_data(), [seen.gamma, seen])
     assert any("32 of 100 constraints" in text for text in drawn(figure))
     assert len(figure.axes[-1].get_legend().texts) < 10
 
@@ -58,9 +61,9 @@ def test_two_numeric_parameters_make_a_heat_map_the_right_way_round():
     ax = pb.plot(result).axes[0]
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("prior", "n")
     assert [tick.get_text() for tick in ax.get_yticklabels()] == ["2", "3"]
-    np.testing.assert_array_equal(ax.images[0].get_array(), result.lower.sortby("n"))
+    np.testing.assert_array_equal(ax.collections[0].get_array(), result.lower.sortby("n"))
     ax = pb.plot(result, x="n", heatmap=False).axes[0]
-    assert (ax.get_xlabel(), len(ax.images)) == ("n", 0)
+    assert (ax.get_xlabel(), len(ax.lines)) == ("n", 3)
 
 
 def test_a_large_map_flags_wide_and_missing_brackets():
@@ -99,10 +102,10 @@ def test_further_dimensions_become_panels_up_to_a_limit():
         pb.plot(brackets(a=range(30), b=range(30), c=range(30)))
 
 
-def test_a_hundred_constraints_leave_a_short_legend_led_by_the_first_to_fail():
-    result = curve([f"c{k}" for k in range(100)]).isel(constraint=slice(None, None, -1))
+def test_a_dozen_constraints_leave_a_short_legend_led_by_the_first_to_fail():
+    result = curve([f"c{k}" for k in range(12)]).isel(constraint=slice(None, None, -1))
     names = [text.get_text() for text in pb.plot(result).axes[0].get_legend().texts]
-    assert names == ["c0", "c1", "c2", "c3", "c4", "c5", "94 other constraints"]
+    assert names == ["c0", "c1", "c2", "c3", "c4", "c5", "6 other constraints"]
 
 
 def test_selections_and_concatenations_can_be_drawn():
@@ -157,3 +160,37 @@ def test_a_users_title_replaces_ours_and_a_lone_curve_leaves_their_panel_free():
     ax.set_title("mine")
     assert [ax.get_title(place) for place in ("left", "center")] == ["", "mine"]
     assert ax.get_legend() is None
+
+
+def test_hundreds_of_constraints_become_an_envelope_with_the_deepest_named():
+    slopes, starts = np.linspace(0, 2, 300), np.linspace(0.05, 0.6, 300)
+    starts[40] = 0.001
+    margin = pb.model_margin(lambda gamma: starts - slopes * gamma, bounds=(-2, 1))
+    levels = np.linspace(0, 1, 21)
+    (ax,) = pb.plot(pb.margin_curve(margin, levels, method="exact")).axes
+    drawn = {" ".join(line.get_label().split()): line for line in ax.lines[1:]}
+    assert list(drawn) == [
+        "lowest of 300 constraints",
+        "first to fail: margin[40]",
+        "deepest: margin[299]",
+    ]
+    least = (starts - np.outer(levels, slopes)).min(1)
+    np.testing.assert_allclose(drawn["lowest of 300 constraints"].get_ydata(), least, atol=1e-12)
+
+
+def test_a_sweep_of_one_number_shades_what_is_safe_undecided_and_unsafe():
+    ends = {"lower": ("share", [0.4, 0.2]), "upper": ("share", [0.5, 0.3])}
+    (ax,) = pb.plot(xr.Dataset(ends, {"share": [0.0, 1.0]})).axes
+    regions = {c.get_label().split(":")[0]: c.get_paths()[0] for c in ax.collections[1:]}
+    for level, name in [(0.25, "safe"), (0.35, "undecided"), (0.45, "unsafe")]:
+        assert [own for own, path in regions.items() if path.contains_point((0.5, level))] == [name]
+
+
+def test_a_heat_map_spaces_uneven_values_truly():
+    cells = ("n", "fee"), np.full((4, 3), 0.5)
+    result = xr.Dataset(
+        {"lower": cells, "upper": cells}, {"n": [1, 2, 4, 10], "fee": [0.01, 0.1, 1]}
+    )
+    corners = pb.plot(result).axes[0].collections[0].get_coordinates()
+    assert corners[0, :, 0].tolist() == [0.5, 1.5, 3, 7, 13]
+    np.testing.assert_allclose(np.diff(corners[:, 0, 1]), 1)  # a decade each
