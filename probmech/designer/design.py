@@ -77,7 +77,7 @@ def design(
     >>> def model(gamma, *, prize):  # the prize must outweigh a temptation, and fit a budget
     ...     return [prize - 2 * gamma, 0.6 - prize]
     >>> margin = pb.model_margin(model, bounds=(-2, 2), params={"prize": 0.1})
-    >>> result = design(margin, {"prize": (0, 1)})
+    >>> result = pb.design(margin, {"prize": (0, 1)})
     >>> round(result.prize.item(), 4), round(result.best_possible.item(), 4)
     (0.6, 0.3)
     """

@@ -27,6 +27,8 @@ MISSED = 1e-3  # a failure this far below a reading's is no error of interpolati
 INTO_A_DIP = np.linspace(0, 1 / 63, 32)
 CAUTION = 3  # standard errors by which a sampled mean must hold, or fresh draws would refute it
 CLEAR = 8  # standard errors from 0, past which a level needs few draws
+SAMPLED_DIGITS = 6  # of a range; more would be noise
+MODEL_CAUTION = 1e-4  # keeps exact means off 0, where COBYQA ends a little outside
 MIN_LEVEL = 0.02  # to start polishing from, as a share of the range
 
 
@@ -93,14 +95,17 @@ class Searcher:
             self._score, self._reading = value, reading
             near = np.flatnonzero(self._near(reading).any(0))
             limiting = tuple(reading.constraints[k] for k in near)
-            self.best = Proposal(self._problem.box.values(reading.point), limiting)
+            digits = None if self._landscape.reader.exact.any() else SAMPLED_DIGITS
+            self.best = Proposal(self._problem.box.values(reading.point, digits), limiting)
 
     def _near(self, reading: Reading) -> Mask:
         """The means, up to the first level at which one fails, that are at or below 0."""
         slack = reading.mean - self._caution
         first_failure = reading.levels[(slack < 0).any(1)].min(initial=1)
         reached = self._has_goal | (reading.levels <= first_failure)
-        return (slack <= 2 * reading.error + 1e-5) & (reading.mean != 0) & reached[:, None]
+        return (
+            (slack <= 2 * (reading.error + MODEL_CAUTION)) & (reading.mean != 0) & reached[:, None]
+        )
 
     # The whole box
 
@@ -219,7 +224,7 @@ class Searcher:
             self._keep(start)
             if not self._has_goal and self._score >= self._top:
                 return
-            polisher = self._polisher(question, start, caution + start.error / 2)
+            polisher = self._polisher(question, start, caution + start.error / 2 + MODEL_CAUTION)
             polisher.by_models(0.15 / 1.6**stage)
             reading = self._reading
             if not holds(score(reading, -CAUTION * start.error), self._has_goal) and stage > 1:

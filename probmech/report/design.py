@@ -192,7 +192,11 @@ def _priced(parameters: dict[str, Parameter], rest: xr.Dataset, rows: int | None
         ("Assumes", assumption(max(row["resolution"] for row in found))),
         *notes_of(rest),
     ]
-    values = _values_by_level(parameters, levels, rows) if several else _values(parameters, rows)
+    names = [
+        f"{level:g}{' (nearest)' if math.isnan(row['objective']) else ''}"
+        for level, row in zip(levels, found, strict=True)
+    ]
+    values = _values_by_level(parameters, names, rows) if several else _values(parameters, rows)
     title = "The best objective among designs that survive γ."
     return "\n".join([title, text.table(header, cells, rows), "", values, "", text.fields(entries)])
 
@@ -233,7 +237,7 @@ def _method(found: list[Row]) -> str:
     )
 
 
-def _values_by_level(parameters: dict[str, Parameter], levels: np.ndarray, rows: int | None) -> str:
+def _values_by_level(parameters: dict[str, Parameter], levels: list[str], rows: int | None) -> str:
     cells = [
         [entry, *map(_in_full, chosen)]
         for name, own in parameters.items()
@@ -241,7 +245,7 @@ def _values_by_level(parameters: dict[str, Parameter], levels: np.ndarray, rows:
             entry_names(name, own.start.shape), own.chosen.reshape(len(levels), -1).T, strict=True
         )
     ]
-    header = ["parameter", *(f"γ = {level:g}" for level in levels)]
+    header = ["parameter", *(f"γ = {level}" for level in levels)]
     if len(levels) > len(cells):  # the longer side runs down the page
         header, *cells = map(list, zip(["γ", *levels], *cells, strict=True))
     return text.table(header, cells, rows)
