@@ -7,7 +7,8 @@ import numpy as np
 
 from probmech.core import validation
 from probmech.designer.problem import Problem, margin_at, means_at
-from probmech.protocol import Batch, Floats, Margin
+from probmech.margins.simulator import HostSampler, SimulatorMargin
+from probmech.protocol import Batch, Floats, Margin, Sampler
 
 SEARCH_STREAM = 2**31  # no solver's seeds start with it, so the final bracket's draws are fresh
 MIN_BLOCKS = 16  # at one level, so that their variance can be estimated
@@ -66,7 +67,12 @@ class Reader:
 
 def _estimate(margin: Margin, seed: np.random.SeedSequence, level: float, size: int) -> Floats:
     """Each constraint's mean and its standard error. A type that is never drawn counts as 0."""
-    sampler = margin.sampler(seed)
+    sampler: Sampler
+    if isinstance(margin, SimulatorMargin):
+        # Its own `sampler` begins with 192 trial calls. The final bracket makes those.
+        sampler = HostSampler(margin, np.random.default_rng(seed))
+    else:
+        sampler = margin.sampler(seed)
     block = max(block for block in sampler.blocks if block == 1 or block * MIN_BLOCKS <= size)
     sums, blocks = sampler.sums([Batch(float(level), int(size), block)]), size // block
     scatter = (sums.squares - sums.total**2 / blocks).clip(min=0) * blocks / max(blocks - 1, 1)

@@ -10,6 +10,8 @@ from jax.extend.core import JaxprEqn, Literal
 from probmech.engine.jaxpr.queries import carried
 
 MAX_DEGREE = 8  # higher ones count as infinite
+# The scope of steps that only guard a probability, which is checked to be one, against rounding.
+CHECKED_PROBABILITY = "checked_probability"
 
 # Linear in all operands together, or a rearrangement of them.
 _LINEAR = {
@@ -51,6 +53,8 @@ def degrees(jaxpr: Any, inputs: Sequence[float]) -> list[float]:
 
 def _of_step(equation: JaxprEqn, operands: list[float]) -> list[float]:
     name, params = equation.primitive.name, equation.params
+    if CHECKED_PROBABILITY in str(equation.source_info.name_stack):
+        return [max(operands)] * len(equation.outvars)
     if name in _CALLS:
         return degrees(params[_CALLS[name]], operands)
     if name == "cond" and not operands[0]:
