@@ -3,16 +3,17 @@
 Setting the type is not enough: that would leave a hidden state at its prior.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probmech.core.numerics import ROUNDING
-from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.dependence import Dependence, any_of
 from probmech.engine.random import distributions
 from probmech.engine.tracing.program import abstract_trace, tracing
 from probmech.engine.tracing.trace_state import TraceState
@@ -46,54 +47,40 @@ def count_agents(game: Game) -> int:
 
 
 def find_dependencies(game: Game) -> Dependencies:
-    """Find out, from the traced graph, which sites the types depend on."""
+    """Find out which sites the types depend on. Each has noise of its own, which is followed."""
     samples: list[WorldSample] = []
 
-    def world(trace: TraceState, params: Any) -> Any:
-        samples.append(draw_world(trace, game.at(Params(params))))
-        types = samples[-1].types
-        return game.own(types), dict(samples[-1].sites), game.with_own(types, None)
+    def world(trace: TraceState, _: object, params: Any) -> Any:
+        samples.append(drawn := draw_world(trace, game.at(Params(params))))
+        return game.own(drawn.types), dict(drawn.sites), game.with_own(drawn.types, None)
 
     params = game.params.copy()
     with tracing():
-        trace, _ = abstract_trace(
-            lambda trace, _, params: world(trace, params), params, exact=False
+        trace, _ = abstract_trace(world, params, exact=False)
+        feed = {request: np.zeros(request.shape, np.uint32) for request in trace.requests}
+        found = Dependence.of(
+            lambda feed, own: world(TraceState(False, feed), 0, own), feed, params
         )
-        feed = {
-            request: jax.ShapeDtypeStruct(request.shape, jnp.uint32)
-            for request in sorted(trace.requests)
-        }
-        jaxpr = jax.make_jaxpr(lambda feed, own: world(TraceState(False, feed), own))(
-            feed, params
-        ).jaxpr
+
+    def following(sites: Container[str | None]) -> Any:
+        return found.on(lambda feed, _: [own for r, own in feed.items() if r.path[1] in sites])
+
     sampled, site = samples[0], samples[0].returned
     if site and len(sampled.site_distributions[site].event_shape) >= game.own(sampled.types).ndim:
         site = None  # one joint draw, such as a multivariate normal
-    type_var, *later = jaxpr.outvars
-    site_vars, other_roles = later[: len(sampled.sites)], later[len(sampled.sites) :]
-    value_of = dict(zip(sorted(sampled.sites), site_vars, strict=True))
-    # Each site has noise of its own, so following the noise follows the site.
-    fed = {
-        request: queries.reached(jaxpr, [var])
-        for request, var in zip(feed, jaxpr.invars, strict=False)
-    }
-    fed = {
-        request: to
-        for request, to in fed.items()
-        if request.path[1] != site and queries.depends(type_var, to)
-    }
-    parents, from_parents = {request.path[1] for request in fed}, set().union(*fed.values())
-    after = queries.reached(jaxpr, [value_of.pop(site)]) if site else set()
+    drawn = {request.path[1] for request in feed} - {site}
+    parents = frozenset(name for name in drawn if any_of(following({name})[0]))
+    _, after_site, other_roles = following({site})
     return Dependencies(
         agents=sampled.agents,
         site=site,
         discrete=bool(site and sampled.site_distributions[site].support.is_discrete),
-        parents=frozenset(parents),
+        parents=parents,
         shared_parent=any(
             sampled.agents not in jnp.shape(sampled.sites.get(p, 0)) for p in parents
         ),
-        entangled=frozenset(n for n, var in value_of.items() if queries.depends(var, from_parents)),
-        has_children=any(queries.depends(var, after) for var in [*value_of.values(), *other_roles]),
+        entangled=frozenset(n for n, tied in following(parents)[1].items() if tied and n != site),
+        has_children=any_of((after_site | {site or "": False}, other_roles)),
     )
 
 

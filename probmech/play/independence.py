@@ -1,12 +1,10 @@
 """A check on the user's word that types are independent. It catches plain dependence only."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.compile_cache import LIGHT
+from probmech.engine.execution.trial import Trial
 from probmech.engine.tracing.program import Program
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
@@ -31,14 +29,7 @@ def refuse_dependence(game: Game) -> None:
     program = Program(first_types, params, exact=False)
     if program.rows > MAX_ROWS:
         return
-    random_bits = Noise(program.rows, DRAWS).random_bits(np.random.SeedSequence(0))
-    draw = jax.vmap(lambda own, noise: program(0.0, {}, own, noise).result, in_axes=(None, 1))
-    types = (
-        program.compile("first types", draw, params, random_bits, options=LIGHT)(
-            params, random_bits
-        )
-        * 1.0
-    )
+    types = Trial(program, params, DRAWS)(0.0, params).result
     low, middle, high = np.quantile(types, [0.25, 0.5, 0.75], axis=0)
     for event in (types > middle, (types > low) & (types <= high)):
         # Correlations of rare events are far from normal, so those agents are left out.

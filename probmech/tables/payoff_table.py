@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from probmech.engine.jaxpr import queries
 from probmech.engine.jaxpr.entrywise import reached_entries
 from probmech.engine.jaxpr.rounding_error import error_bounds
+from probmech.engine.jaxpr.widening import needed_widths, widened
 from probmech.engine.tracing.program import Program, tracing
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
@@ -188,7 +189,8 @@ class Tabulator:
         closed, shapes = traced
         everyone = sum(self.world.sizes)
         with tracing():
-            bounds = error_bounds(closed, [0])
+            widths = needed_widths(closed)  # the program will compute in 64 bits throughout
+            bounds = error_bounds(closed if widths is None else widened(closed, widths)[0], [0])
 
         def model(trace: TraceState, _: Array, inputs: Any) -> list[Array]:
             profile = profile_of(trace, 1 + everyone)

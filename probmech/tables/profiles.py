@@ -6,9 +6,10 @@ import numpy as np
 from jax import Array
 
 from probmech.core.numerics import power_of_two_below
+from probmech.engine.execution.enumeration import any_state_failed
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import HEAVY, LIGHT
-from probmech.engine.tracing.program import Program
+from probmech.engine.tracing.program import Program, Screened
 from probmech.engine.tracing.trace_state import TraceState
 
 CALL_WIDTH = 2**21
@@ -43,8 +44,8 @@ class ProfileRunner:
 
         light = count * queries.work(program.jaxpr) < LIGHT_WORK
         example = np.zeros((program.rows, self.batch), np.uint32)
-        self._compiled = program.compile(
-            "profiles", kernel, inputs, example, options=LIGHT if light else HEAVY
+        self._compiled = Screened(
+            program, "profiles", kernel, inputs, example, options=LIGHT if light else HEAVY
         )
 
     def __call__(self, inputs: object, profiles: np.ndarray) -> list[np.ndarray]:
@@ -53,7 +54,7 @@ class ProfileRunner:
         for start in range(0, len(profiles), self.batch):
             some = np.minimum(np.arange(start, start + self.batch), len(profiles) - 1)
             columns = np.ascontiguousarray(profiles[some].T, np.uint32)
-            results, failed = self._compiled(inputs, columns)
+            results, failed = self._compiled.run(any_state_failed, inputs, columns)
             if failed.any():
                 raise self.program.explain(0.0, {}, inputs, columns[:, failed.argmax()])
             found.append(results)

@@ -25,6 +25,11 @@ def at_states(program: Program, gamma: Any, tables: Tables, inputs: Any, states:
     )
 
 
+def any_state_failed(results: tuple[object, np.ndarray]) -> bool:
+    """For a kernel that returns its results, and then whether each run failed a check."""
+    return bool(results[1].any())
+
+
 def at_every_state(program: Program, gamma: Any, tables: Tables, inputs: Any) -> Output:
     """As `at_states` for all states, along a first axis. It is slower, but has derivatives."""
     noise = digits(jnp.arange(math.prod(program.bases)), program.bases)

@@ -17,11 +17,17 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 
 from probmech.core.numerics import MIN_LOG_SCALE, power_of_two_below, weight_rounding
-from probmech.engine.execution.enumeration import LIGHT_WORK, at_states, explain_states, stack
+from probmech.engine.execution.enumeration import (
+    LIGHT_WORK,
+    any_state_failed,
+    at_states,
+    explain_states,
+    stack,
+)
 from probmech.engine.jaxpr import queries
 from probmech.engine.jaxpr.rounding_error import error_bounds
-from probmech.engine.tracing.compile_cache import HEAVY, LIGHT, Compiled
-from probmech.engine.tracing.program import Output, Program, Tables, digits
+from probmech.engine.tracing.compile_cache import HEAVY, LIGHT
+from probmech.engine.tracing.program import Output, Program, Screened, Tables, digits
 from probmech.engine.tracing.trace_state import Term
 from probmech.protocol import Floats, Mask, NotEnumerable
 
@@ -107,7 +113,7 @@ class Enumerator:
         self._width = {False: max(queries.widest(jaxpr, varying) * levels, widest)}
         self._width[True] = max(self._width[False], outputs * levels // 4)
         self.rounding = weight_rounding(program.single_precision)
-        self._compiled: dict[tuple[int, bool], Compiled] = {}
+        self._compiled: dict[tuple[int, bool], Screened] = {}
 
     def _quick(self, output: Output, counted: Array, shift: Shift) -> QuickSums:
         terms = [*map(_cleaned, output.result)]
@@ -169,7 +175,8 @@ class Enumerator:
         arguments, key = (levels, tables, inputs, shift), (len(levels), careful)
         if key not in self._compiled:
             light = self.cost / SCANNED_LEVELS * levels.size < LIGHT_WORK
-            self._compiled[key] = self.program.compile(
+            self._compiled[key] = Screened(
+                self.program,
                 f"sums {careful}",
                 kernel,
                 *arguments,
@@ -178,7 +185,7 @@ class Enumerator:
             )
         found = None
         for start in range(0, self.states, span):
-            part, failed = self._compiled[key](*arguments, np.int64(start))
+            part, failed = self._compiled[key].run(any_state_failed, *arguments, np.int64(start))
             if failed.any():
                 setting, level = np.argwhere(failed)[0]
                 explain_states(

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from probmech.engine.jaxpr.rounding_error import CALLS, bind, called
+from probmech.engine.jaxpr.rewriter import bind
+from probmech.engine.jaxpr.structure import aval_of, callee
 from probmech.protocol import Mask
 
 Constant = Callable[[], Any]  # works out its value, which is seldom needed
@@ -59,8 +60,8 @@ def reached_entries(
             np.any(masks.get(v, False)) for v in equation.invars if not isinstance(v, Literal)
         ):
             operands = [*map(mask_of, equation.invars)]
-            if equation.primitive.name in CALLS:
-                results: Sequence[Mask | bool] = reached_entries(called(equation), operands, known)
+            if (inner := callee(equation)) is not None:
+                results: Sequence[Mask | bool] = reached_entries(inner, operands, known)
             else:
                 results = [_through(equation, operands, known)] * len(equation.outvars)
             masks.update(zip(equation.outvars, results, strict=True))
@@ -101,7 +102,7 @@ def _through(equation: JaxprEqn, operands: list[Mask], known: Sequence[Constant 
     if name == "rev":
         return np.flip(first, params["dimensions"])
     if name in ("gather", "dynamic_slice") and all(known[1:]):  # the entries are picked for good
-        marks = _constant(first.astype(equation.outvars[0].aval.dtype))  # type: ignore[attr-defined]
+        marks = _constant(first.astype(aval_of(equation.outvars[0]).dtype))
         return np.asarray(_result(equation, [marks, *known[1:]], 0)) != 0
     if name == "gather" and not first.any():  # each index picks its own entries of a table
         return np.expand_dims(operands[1].any(-1), params["dimension_numbers"].offset_dims)

@@ -15,8 +15,9 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.rewriter import bind
+from probmech.engine.jaxpr.structure import aval_of, callee
 
-CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _MOVING = {
     *("broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "dynamic_update_slice", "gather"),
     *("pad", "reshape", "rev", "scatter", "select_n", "slice", "split", "squeeze", "stack"),
@@ -90,13 +91,13 @@ def _evaluate(closed: ClosedJaxpr, args: Sequence[_Known]) -> list[_Known]:
 
     def find(var: Any) -> _Known:
         if isinstance(var, Literal):
-            return _written(np.asarray(var.val, var.aval.dtype))  # type: ignore[attr-defined]
+            return _written(np.asarray(var.val, aval_of(var).dtype))
         return known[var]
 
     for equation in jaxpr.eqns:
         operands = [*map(find, equation.invars)]
-        if equation.primitive.name in CALLS:
-            results = _evaluate(called(equation), operands)
+        if (inner := callee(equation)) is not None:
+            results = _evaluate(inner, operands)
         else:
             values = bind(equation, [operand.value for operand in operands])
             results = [
@@ -105,17 +106,6 @@ def _evaluate(closed: ClosedJaxpr, args: Sequence[_Known]) -> list[_Known]:
             ]
         known.update(zip(equation.outvars, results, strict=True))
     return [*map(find, jaxpr.outvars)]
-
-
-def called(equation: JaxprEqn) -> ClosedJaxpr:
-    """The jaxpr that one of `CALLS` runs."""
-    return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-
-
-def bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Array]:
-    primitive = equation.primitive
-    result = primitive.bind(*values, **primitive.get_bind_params(equation.params))
-    return result if primitive.multiple_results else [result]
 
 
 def _error(equation: JaxprEqn, operands: Sequence[_Known], result: Array, position: int) -> Any:
