@@ -22,6 +22,7 @@ nav:
       - The worst case: worst-case.md
       - Looking at a margin: margins.md
       - Sweeps: sweeps.md
+      - Designing a mechanism: design.md
       - Uncertainty: uncertainty.md
       - Allocation: allocation.md
   - Catalogue:

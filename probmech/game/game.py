@@ -207,9 +207,13 @@ class Game:
         game, extra = self, {**self._offered, **extra}
         own = {name: extra[name] for name in ("index",) if name in extra}
 
-        def strategy(own_type: Any, **more: Any) -> Any:
-            return self.call(self.strategy, own_type, **{**own, **more})
+        # Each call wraps the declared strategy anew, so that the innermost index reaches it.
+        declared = getattr(self.strategy, "declared", self.strategy)
 
+        def strategy(own_type: Any, **more: Any) -> Any:
+            return self.call(declared, own_type, **{**own, **more})
+
+        vars(strategy)["declared"] = declared
         if own and self.role is not None:
             extra["role"] = self.role
         if "game" in keywords.keywords(function):
