@@ -110,6 +110,10 @@ class CountedMeans:
         self._kept: OrderedDict[int, list[_Seat]] = OrderedDict()
         self._size = 0
 
+    def plus(self, amount: float) -> "CountedMeans":
+        offsets = self._offsets + amount
+        return CountedMeans(self._counter, self._inputs, self._tables, offsets, self._planned_for)
+
     def means(self, settings: np.ndarray, levels: Floats, careful: bool) -> Means:
         if (fixed := self._counter.part.level) is not None:
             levels = np.full(levels.shape, fixed)

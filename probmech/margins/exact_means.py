@@ -18,6 +18,8 @@ INSTANT_COST = 5e9  # not worth trying a few draws first
 QUICK_COST = 4e10  # the most that "auto" enumerates
 QUICK_COUNT = 1e11  # and counts; in a crowd, margins are often too small to sample
 
+MAX_ORIGINS = 2  # values from which to measure a margin and its rival again
+
 Method = Enumerator | Counter
 
 
@@ -77,6 +79,9 @@ def choose_method(
 class Summand(Protocol):
     def means(self, settings: np.ndarray, levels: Floats, careful: bool) -> Means: ...
 
+    def plus(self, amount: float) -> "Summand":
+        """The same, with `amount` added to every value before it is weighted."""
+
 
 class ExactMeans:
     """The sum of a margin's parts, which are worked out apart, since expectations add.
@@ -89,21 +94,39 @@ class ExactMeans:
 
     def __init__(self, summands: Sequence[Summand], columns: Any, absent: Mask | None) -> None:
         self._summands, self._columns, self._absent = summands, columns, absent
+        self._shifted: dict[float, list[Summand]] = {}
 
     def means(self, settings: np.ndarray, levels: Floats) -> tuple[Floats, Floats]:
         settings, levels = np.asarray(settings), np.asarray(levels, float)
-        mean, error, rough = self._add(settings, levels, careful=False)
-        in_doubt = np.asarray(np.any(abs(mean) < error, axis=2)) & rough
-        if in_doubt.any():
+        parts = [summand.means(settings, levels, careful=False) for summand in self._summands]
+        mean, error = self._add(parts, settings)
+
+        def look_again(summands: Sequence[Summand], where: Mask) -> None:
+            in_doubt = where & np.asarray(np.any(abs(mean) < error, axis=2))
             rows, columns = np.flatnonzero(in_doubt.any(1)), np.flatnonzero(in_doubt.any(0))
-            at = np.ix_(rows, columns)
-            mean[at], error[at], _ = self._add(settings[rows], levels[at], careful=True)
+            if len(rows):
+                at = np.ix_(rows, columns)
+                again = [own.means(settings[rows], levels[at], careful=True) for own in summands]
+                found = np.array(self._add(again, settings[rows]))
+                mean[at], error[at] = np.where(found[1] <= error[at], found, [mean[at], error[at]])
+
+        if any(part.rough for part in parts):
+            look_again(self._summands, np.ones(levels.shape, bool))
+        if len(parts) == 2:
+            # Two mechanisms that nearly always give one value differ only in the rare other cases.
+            rounded = parts[0].mean[..., 0].astype(np.float32).astype(str).astype(float)
+            saturated = np.isclose(parts[0].mean[..., 0], rounded, rtol=1e-11, atol=0)
+            for value in np.unique(rounded[saturated & (abs(mean) < error)[..., 0]])[:MAX_ORIGINS]:
+                look_again(self._measured_from(value), saturated & (rounded == value))
         return mean, error
 
-    def _add(
-        self, settings: np.ndarray, levels: Floats, careful: bool
-    ) -> tuple[Floats, Floats, bool]:
-        parts = [summand.means(settings, levels, careful) for summand in self._summands]
+    def _measured_from(self, value: float) -> list[Summand]:
+        if value not in self._shifted:
+            main, rival = self._summands
+            self._shifted = {value: [main.plus(-value), rival.plus(value)]}
+        return self._shifted[value]
+
+    def _add(self, parts: Sequence[Means], settings: np.ndarray) -> tuple[Floats, Floats]:
         mean = np.sum([part.mean for part in parts], 0)
         error = np.sum([part.error for part in parts], 0)
         if len(parts) > 1:
@@ -115,4 +138,4 @@ class ExactMeans:
         if self._absent is not None:
             absent |= self._absent[settings, None]
         mean, error = np.where(absent, np.inf, mean), np.where(absent, 0, error)
-        return mean[..., self._columns], error[..., self._columns], any(p.rough for p in parts)
+        return mean[..., self._columns], error[..., self._columns]

@@ -122,7 +122,10 @@ def trade_reduction(offers: Mapping[str, ArrayLike]) -> Trade:
     book = _Book.of(offers)
     both = book.units < min(len(book.bids), len(book.asks))
     middle = jnp.where(both, book.next_bid, 0) / 2 + jnp.where(both, book.next_ask, 0) / 2
-    accepted = both & (book.last_ask <= middle) & (middle <= book.last_bid)
+    # Midway between 0.2 and 0.4 is 0.3, however it rounds.
+    slack = 4 * jnp.finfo(middle.dtype).eps * jnp.maximum(abs(book.last_ask), abs(book.last_bid))
+    accepted = both & (book.last_ask - slack <= middle) & (middle <= book.last_bid + slack)
+    middle = jnp.clip(middle, book.last_ask, book.last_bid)
     units = jnp.where(accepted, book.units, jnp.maximum(book.units - 1, 0))
     prices = (jnp.where(accepted, middle, last) for last in (book.last_bid, book.last_ask))
     return book.cleared(units, *prices)

@@ -110,8 +110,14 @@ def _labels(payoffs: Sequence[Any]) -> list[list[str] | None]:
 
 
 def _strategy(name: str, actions: Finite, wanted: Any) -> Callable[[jax.Array], jax.Array]:
-    if isinstance(wanted, str) and wanted in (actions.labels or ()):
-        wanted = (actions.labels or ()).index(wanted)
+    if np.isscalar(wanted) and str(wanted) in (labels := actions.labels or ()):
+        position = labels.index(str(wanted))
+        if wanted != position and wanted in range(actions.size):
+            raise ModelError(
+                f"The desired action {wanted!r} of {name!r} is both a position and the name of "
+                f"another action. Give the name as text, one of {list(labels)}."
+            )
+        wanted = position
     odds = np.array(wanted)
     if odds.dtype.kind in "iu" and not odds.ndim and 0 <= odds < actions.size:
         odds = 1.0 * (np.arange(actions.size) == odds)

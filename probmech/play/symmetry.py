@@ -4,6 +4,7 @@ The game is played twice on the same noise, the second time with the members' ow
 in another order. If they are interchangeable, their types and utilities come out in that order.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -43,8 +44,9 @@ class Finding(NamedTuple):
 def not_symmetric(evidence: str) -> ModelError:
     return ModelError(
         f"The game is declared symmetric, but {evidence}. A common cause is a tie that argmax or "
-        "sort gives to the first agent; pb.mechanisms.lottery breaks ties fairly. Otherwise drop "
-        "symmetric=True, or give the agents who differ roles of their own."
+        "sort gives to the first agent; pb.mechanisms.lottery breaks ties fairly. Another is a sum "
+        "of decimals that meets a threshold in one order only; count in whole units. Otherwise "
+        "drop symmetric=True, or give the agents who differ roles of their own."
     )
 
 
@@ -102,7 +104,7 @@ class _Probe:
         self._requests = program.requests
         work = queries.work(program.jaxpr) + program.rows + 1
         rounds = int(np.clip(PROBE_WORK // work, MIN_ROUNDS, MAX_ROUNDS))
-        self._bits = Noise(program.rows, rounds).random_bits(np.random.SeedSequence(0))
+        self._bits = _with_rare_events(program, rounds)
 
         def kernel(params: Any, bits: Array) -> Any:
             found = program.across(jnp.zeros(1), {}, params, bits).result
@@ -121,7 +123,13 @@ class _Probe:
             return steps.utilities(trace, game, sampled, outcome)
 
         found = mean_over_noise(trace, utilities) if self._averaged else utilities(trace)
-        return sampled.types, found
+        # Draws seldom show a probability that differs only a little. Its logarithm always does.
+        densities = {
+            name: own.log_prob(sampled.sites[name])
+            for name, own in sampled.site_distributions.items()
+            if own.batch_shape
+        }
+        return sampled.types, found, densities
 
     def finding(self, game: Game, params: dict[str, np.ndarray]) -> Finding:
         key = game.role, *(np.asarray(value).tobytes() for value in params.values())
@@ -130,13 +138,13 @@ class _Probe:
         return self._findings[key]
 
     def _examine(self, game: Game, params: dict[str, np.ndarray]) -> Finding:
-        before = self._play(params, self._bits)
+        *before, densities = self._play(params, self._bits)
         count, rounds = game.own(before[1]).shape
         if count == 1:
             return Finding(True)
         order = np.random.default_rng(0).random((count, rounds)).argsort(0)
         bits, dealt = self._dealt(game, order)
-        after = self._play(params, bits)
+        *after, new_densities = self._play(params, bits)
         types_follow, utilities_follow = (
             _agree(
                 game.with_own(first, jax.tree.map(lambda x: _take(x, order), game.own(first))),
@@ -145,7 +153,8 @@ class _Probe:
             for first, second in zip(before, after, strict=True)
         )
         if types_follow and utilities_follow:
-            return Finding(True)
+            pairs = [(densities[name], new_densities[name]) for name in dealt & densities.keys()]
+            return Finding(all(_follows(*pair, order) for pair in pairs))
         members = "the agents" if game.role is None else f"the members of {game.role!r}"
         # A site with an axis of this length need not be the agents'. Dealing it changes the game.
         read = {name for f in (game.mechanism, game.utility) if f for name in keywords(f)}
@@ -178,6 +187,21 @@ class _Probe:
         return bits, dealt
 
 
+def _with_rare_events(program: Program, rounds: int) -> np.ndarray:
+    """Random bits. In every other round, half of the world's lie in a tail, at any depth."""
+    bits = Noise(program.rows, rounds).random_bits(np.random.SeedSequence(0))
+    rng = np.random.default_rng(0)
+    sizes = [math.prod(request.shape) for request in program.requests]
+    of_world = np.repeat([request.path[0] == "world" for request in program.requests], sizes)
+    is_rare = (
+        (rng.random(bits.shape) < 0.5)
+        & of_world[:, None].astype(bool)
+        & (np.arange(rounds) % 2 == 0)
+    )
+    low = bits >> rng.integers(32, size=bits.shape, dtype=np.uint32)
+    return np.where(is_rare, np.where(bits % 2, low, ~low), bits)
+
+
 def _sites_behind_types(game: Game) -> set[str | None]:
     if game.role is None:
         return set()
@@ -188,6 +212,13 @@ def _sites_behind_types(game: Game) -> set[str | None]:
 def _take(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """`values`, over (member, ..., round), in each round's `order` of the members."""
     return np.take_along_axis(values, np.expand_dims(order, tuple(range(1, values.ndim - 1))), 0)
+
+
+def _follows(before: np.ndarray, after: np.ndarray, order: np.ndarray) -> bool:
+    if len(order) not in before.shape[:-1]:
+        return False
+    first, second = (np.moveaxis(x, before.shape.index(len(order)), 0) for x in (before, after))
+    return _agree(_take(first, order), second)
 
 
 def _agree(first: Any, second: Any) -> bool:

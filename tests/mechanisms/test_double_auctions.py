@@ -65,3 +65,10 @@ def test_a_counted_market_agrees_with_draws():
     margin = pb.incentive_margin(game, {"seller": A.constant("high")})
     assert margin.small
     assert_mean(margin, 0.3, means(margin, 0.3)[0])
+
+
+def test_trade_reduction_does_not_depend_on_the_unit_of_money():
+    bids, asks = (np.random.default_rng(n).integers(10, size=(500, n)) for n in (4, 3))
+    with jax.enable_x64(True):
+        dimes, dollars = (run(M.trade_reduction, bids / unit, asks / unit) for unit in (1, 10))
+    np.testing.assert_allclose(dimes.paid["buyer"], 10 * dollars.paid["buyer"])

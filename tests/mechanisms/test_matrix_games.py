@@ -52,3 +52,11 @@ def test_tables_name_the_actions():
 def test_bad_input_is_refused(payoffs, desired, words):
     with pytest.raises(pb.ModelError, match=words):
         M.matrix_game(*payoffs, desired=desired)
+
+
+def test_a_number_that_is_a_name_is_never_taken_for_a_position():
+    row = pd.DataFrame([[4, 0], [3, 2]], [1, 10], [1, 10])
+    game = M.matrix_game(row, row.T, desired=["1", 10])
+    assert [int(own.strategy(0)) for own in game.role_games] == [0, 1]
+    with pytest.raises(pb.ModelError, match="both a position and the name"):
+        M.matrix_game(row, row.T, desired=[1, 1])

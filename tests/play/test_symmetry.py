@@ -1,5 +1,7 @@
 """A declared symmetry is checked before one agent stands for all."""
 
+import contextlib
+
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -79,3 +81,16 @@ def test_a_new_world_brings_its_parameters():
     worlds = pb.worlds.HiddenState(prior=0.3), pb.worlds.HiddenState(prior=[0.2, 0.3, 0.5])
     game = pb.mechanisms.output_agreement_game(worlds[0]).replace(world=worlds[1])
     assert (game.params["prior"].tolist(), game.actions.size) == ([0.2, 0.3, 0.5], 3)
+
+
+@pytest.mark.parametrize(
+    ("odds", "sizes"), [([1e-6, 1e-6, 2e-6], 1), ([0.8, 0.8, 0.799999], 1), (1e-7, [1, 1, 0.5])]
+)
+def test_a_rare_or_slight_difference_is_never_passed_over(odds, sizes):
+    def world():
+        lucky = numpyro.sample("lucky", dist.Bernoulli(jnp.array(odds)).expand([3]))
+        return lucky * jnp.array(sizes, float)
+
+    game = symmetric(world=world, types=pb.Finite([0, 0.5, 1]))
+    with contextlib.suppress(pb.ModelError):
+        assert checked(game) == {"0", "1", "2"}

@@ -199,3 +199,14 @@ def test_an_undeclared_symmetry_is_pointed_out():
     hint = "look interchangeable"
     assert hint in " ".join(pb.incentive_margin(jury(41, symmetric=False), A.trembling).notes)
     assert hint not in " ".join(pb.incentive_margin(jury(3, symmetric=False), A.trembling).notes)
+
+
+@pytest.mark.parametrize(
+    ("quota", "rivals", "status"), [(260, 251, "fails_at_zero"), (251, 260, "holds")]
+)
+def test_two_juries_that_are_almost_never_wrong_are_told_apart(quota, rivals, status):
+    world = pb.worlds.HiddenState(accuracy=0.7, n=501)  # they err once in 1e17 and 1e20 times
+    jury, rival = (pb.mechanisms.jury_game(world, quota=own) for own in (quota, rivals))
+    right, threshold = pb.mechanisms.right_verdict, pb.Baseline(rival, gamma=None)
+    margin = pb.performance_margin(jury, A.trembling, right, threshold=threshold, bounds=(0, 1))
+    assert pb.robustness(margin, gamma_max=0.15).status == status

@@ -216,6 +216,10 @@ class EnumeratedMeans:
         self._enumerator, self._inputs, self._tables = enumerator, inputs, tables
         self._offsets, self._spans = offsets, spans
 
+    def plus(self, amount: float) -> "EnumeratedMeans":
+        offsets = self._offsets + amount
+        return EnumeratedMeans(self._enumerator, self._inputs, self._tables, offsets, self._spans)
+
     def means(self, settings: np.ndarray, levels: Floats, careful: bool) -> Means:
         first = self._enumerator.program.shapes.result[0].value
         origins = np.zeros((len(settings), *first.shape))
