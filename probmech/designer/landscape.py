@@ -31,7 +31,7 @@ class Reading(NamedTuple):
     goal: Floats  # the objective's constraints; empty without one
 
 
-def score(reading: Reading, caution: Floats | float = 0.0) -> float:
+def merit(reading: Reading, caution: Floats | float = 0.0) -> float:
     """The higher the better, once `caution` is taken off the means.
 
     R alone is 0 for most designs, which leaves nothing to climb. So a design that fails scores by

@@ -11,7 +11,7 @@ from scipy import optimize
 from scipy.stats import qmc
 
 from probmech.core import validation
-from probmech.designer.landscape import INFEASIBLE, Landscape, Reading, Spent, holds, score
+from probmech.designer.landscape import INFEASIBLE, Landscape, Reading, Spent, holds, merit
 from probmech.designer.polish import Local, Polisher
 from probmech.designer.problem import Problem, Proposal
 from probmech.designer.readings import SEARCH_STREAM, Question
@@ -91,7 +91,7 @@ class Searcher:
         self._caution, self._score = caution, -np.inf
 
     def _keep(self, reading: Reading) -> None:
-        if (value := score(reading, self._caution)) > self._score:
+        if (value := merit(reading, self._caution)) > self._score:
             self._score, self._reading = value, reading
             near = np.flatnonzero(self._near(reading).any(0))
             limiting = tuple(reading.constraints[k] for k in near)
@@ -129,20 +129,25 @@ class Searcher:
             readings = self._landscape.read(questions, self._keep)
             seen[:] = _best_apart([*seen, *readings], len(first))
             history.append(self._score)
-            return -np.array([score(reading) for reading in readings])
+            return -np.array([merit(reading) for reading in readings])
 
-        optimize.differential_evolution(
-            costs,
-            [(0, 1)] * box.size,
-            init=first,
-            maxiter=max(affordable // (2 * len(first)) - 1, 0),
-            tol=0,
-            callback=lambda intermediate_result: self._has_settled(history),
-            polish=False,
-            vectorized=True,
-            updating="deferred",
-            rng=rng,
-        )
+        try:
+            optimize.differential_evolution(
+                costs,
+                [(0, 1)] * box.size,
+                init=first,
+                maxiter=max(affordable // (2 * len(first)) - 1, 0),
+                tol=0,
+                callback=lambda intermediate_result: self._has_settled(history),
+                polish=False,
+                vectorized=True,
+                updating="deferred",
+                rng=rng,
+            )
+        except RuntimeError as error:  # SciPy words a model's ValueError as a fault of its own
+            if isinstance(error.__cause__, TypeError | ValueError):
+                raise error.__cause__ from None
+            raise
         return seen[:CONTENDERS]
 
     def _has_settled(self, history: list[float]) -> bool:
@@ -159,7 +164,7 @@ class Searcher:
         """Where to start polishing from."""
         if self._has_goal:
             return self._top
-        return float(np.clip(score(reading), MIN_LEVEL * self._top, self._top))
+        return float(np.clip(merit(reading), MIN_LEVEL * self._top, self._top))
 
     def _polisher(
         self, question: Question, start: Reading, caution: Floats, fixed: int = 0
@@ -227,7 +232,7 @@ class Searcher:
             polisher = self._polisher(question, start, caution + start.error / 2 + MODEL_CAUTION)
             polisher.by_models(0.15 / 1.6**stage)
             reading = self._reading
-            if not holds(score(reading, -CAUTION * start.error), self._has_goal) and stage > 1:
+            if not holds(merit(reading, -CAUTION * start.error), self._has_goal) and stage > 1:
                 return  # more draws would not make it hold
             price = polisher.price(reading, self._near(reading), caution + start.error)
             unit = self._landscape.goal_range if self._has_goal else 1
@@ -240,13 +245,13 @@ class Searcher:
         """The best first, by new draws, and without those that are plainly worse than it."""
         unit = self._landscape.goal_range if self._has_goal else 1
         gap = unit * 0.04 / 2**stage
-        close = [own for own in contenders if score(own) >= score(contenders[0]) - gap]
+        close = [own for own in contenders if merit(own) >= merit(contenders[0]) - gap]
         if len(close) == 1 or gap < unit * self._problem.request.width / 2:
             return close[:1]
         levels = min(1.1 * self._level(close[0]), self._top) * np.array([0, 0.8, 1])
         sizes = np.max([self._sizes(own, levels, size) for own in close], axis=0)
         questions = [self._question(own.point, levels, sizes, stage) for own in close]
-        return sorted(self._landscape.read(questions, lambda _: None), key=score, reverse=True)
+        return sorted(self._landscape.read(questions, lambda _: None), key=merit, reverse=True)
 
     def _sizes(self, reading: Reading, levels: Floats, size: int) -> np.ndarray:
         """All the draws where a margin is near 0, and a few elsewhere."""
@@ -262,7 +267,7 @@ class Searcher:
 def _best_apart(readings: list[Reading], most: int) -> list[Reading]:
     """The best of the readings, passing over any that lies near a better one."""
     kept: list[Reading] = []
-    for reading in sorted(readings, key=score, reverse=True):
+    for reading in sorted(readings, key=merit, reverse=True):
         gaps = (abs(reading.point - other.point) for other in kept)
         if all(gap.max() > APART for gap in gaps) and len(kept) < most:
             kept.append(reading)

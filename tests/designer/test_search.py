@@ -173,3 +173,8 @@ def test_ctrl_c_leaves_linear_programs_with_a_true_bound(after, monkeypatch):
     assert result.design_stopped == "interrupted"
     assert result.best_possible >= 0.3
     assert result.upper == pytest.approx(result.prize.item() / 2, abs=1e-6)
+
+
+def test_a_mistake_that_shows_during_the_search_keeps_its_message():
+    with pytest.raises(pb.ModelError, match="within bounds"):
+        pb.design(simulated(lambda x: x), {"x": (0, 10)})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from probmech.protocol import Sums
-from probmech.solvers.betting.evidence import Bets, Ledger, score, shortfall
+from probmech.solvers.betting.evidence import Bets, Ledger, log_wealth, shortfall
 
 DELTA, RUNS = 0.4, 300
 ALLOWED = binom.ppf(0.999, RUNS, DELTA / 2)
@@ -95,7 +95,7 @@ def test_cheating_cannot_clear_the_truth(cheat):
 @given(st.floats(0, 0.999), st.floats(0.01, 100), st.floats(1e-3, 1e3))
 def test_a_score_is_a_fair_bet_at_best(bet, bound, win):
     values, chances = np.array([-bound, win]), np.array([win, bound]) / (win + bound)  # mean 0
-    assert chances @ np.exp(score(bet, values, values**2, bound, abs(values))) <= 1 + 1e-12
+    assert chances @ np.exp(log_wealth(bet, values, values**2, bound, abs(values))) <= 1 + 1e-12
 
 
 @settings(derandomize=True, deadline=None)
@@ -113,7 +113,7 @@ def test_the_ledger_never_credits_more_than_a_bet_won(bet, draws, scale):
 
 def test_draws_far_inside_their_bounds_are_credited_nearly_in_full():
     draws = np.random.default_rng(0).normal(1e-4, 0.01, 10**5)
-    found = score(0.9, draws.sum(), draws @ draws, 1, abs(draws).max())
+    found = log_wealth(0.9, draws.sum(), draws @ draws, 1, abs(draws).max())
     assert found == pytest.approx(np.log1p(0.9 * draws).sum(), abs=0.2)
 
 

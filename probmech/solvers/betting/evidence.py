@@ -38,7 +38,7 @@ class Bets(NamedTuple):
     down: Floats
 
 
-def score(bet: Floats, total: Floats, squares: Floats, bound: Floats, peak: Floats) -> Floats:
+def log_wealth(bet: Floats, total: Floats, squares: Floats, bound: Floats, peak: Floats) -> Floats:
     """At most the log wealth, sum(log(1 + bet * x / bound)), of draws x >= -min(bound, peak).
 
     This is Fan's inequality. It holds draw by draw, so `peak` may be read off the draws themselves.
@@ -96,8 +96,8 @@ class Ledger:
         rows, on = levels.searchsorted(bets.levels), (np.arange(len(bets.levels)), bets.down_on)
         loss, win = self.bounds[0] * bets.blocks[:, None], self.bounds[1, on[1]] * bets.blocks
         peak = np.maximum(sums.fourths, SMALLEST_FOURTH) ** 0.25
-        won = score(bets.down, -sums.total[on], sums.squares[on], win, peak[on])
-        up[rows] += score(bets.up, sums.total, sums.squares, loss, peak)
+        won = log_wealth(bets.down, -sums.total[on], sums.squares[on], win, peak[on])
+        up[rows] += log_wealth(bets.up, sums.total, sums.squares, loss, peak)
         down[rows] += won
         blame[rows, bets.down_on] += won
 
@@ -191,7 +191,7 @@ def shortfall(
 ) -> Floats:
     """(rows, K): how far below 0 a mean could be throughout the rest of each gap's cell.
 
-    A score less `bet * draws * mean / bound` is a log e-value whatever the mean, which gives a
+    A log wealth less `bet * draws * mean / bound` is a log e-value whatever the mean, which gives a
     confidence bound for each of a few stakes fixed in advance. The statistics are by block size
     and row.
     """
@@ -203,7 +203,10 @@ def shortfall(
         bet = np.minimum(stake * block, 0.5)
         won, exposure = (
             to_cell_end(values.sum(0), ledger.levels, ledger.grid)
-            for values in (score(bet, total, squares, loss, loss), bet * draws[..., None] / loss)
+            for values in (
+                log_wealth(bet, total, squares, loss, loss),
+                bet * draws[..., None] / loss,
+            )
         )
         best = np.minimum(best, (goal - won) / np.maximum(exposure, 1e-300))
     return np.clip(best, 0, ledger.bounds[0])
