@@ -1,8 +1,7 @@
 """Refuse a simulator whose draws in one call depend on each other.
 
 A state that is drawn once for a whole call, for want of `size=`, makes thousands of draws count as
-one. Both tests compare calls at one level, and refuse an honest simulator less than once in 10**8
-solves.
+one. Both tests compare calls at one level, with bounds that leave honest simulators alone.
 """
 
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from scipy.special import chdtr, chdtrc
 
 from probmech.protocol import Constraints, Floats, ModelError
 
-LEVELS = (0.25, 0.75)
+Simulate = Callable[[np.random.Generator, float, int], Floats]
+LEVELS = 2  # between 0 and 1, that get a trial
 CALLS, SIZE, MAX_COLUMNS = 96, 48, 64  # of the trial at each level
 LEAST_SHARE = 0.1  # of draws on each side of a cut; counts of rarer events are far from normal
 FALSE_ALARM = 1e-13  # for one comparison
@@ -27,14 +27,25 @@ def _refusal(level: float, how: str) -> ModelError:
     )
 
 
-def refuse_in_trial(
-    simulate: Callable[[np.random.Generator, float, int], Floats], columns: int
-) -> None:
-    """Count each small call's high draws. The counts should vary as a Binomial's do."""
-    rng = np.random.default_rng(0)
-    some = np.unique(np.linspace(0, columns - 1, MAX_COLUMNS).astype(int))
-    for level in LEVELS:
-        values = np.stack([simulate(rng, level, SIZE)[:, some] for _ in range(CALLS)])
+class Trials:
+    """Tries a simulator out at the first few levels that it is asked about, and at no other."""
+
+    def __init__(self, simulate: Simulate, columns: int) -> None:
+        self._simulate, self._tried = simulate, set[float]()
+        self._columns = np.unique(np.linspace(0, columns - 1, MAX_COLUMNS).astype(int))
+
+    def before(self, level: float) -> None:
+        """Level 0 or 1 may hide a shock, so it is tried only if it comes first."""
+        is_wanted = 0 < level < 1 and len(self._tried - {0, 1}) < LEVELS
+        if level not in self._tried and (is_wanted or not self._tried):
+            self._try(level)
+            self._tried.add(level)
+
+    def _try(self, level: float) -> None:
+        """Count each small call's high draws. The counts should vary as a Binomial's do."""
+        rng = np.random.default_rng(0)
+        calls = [self._simulate(rng, level, SIZE)[:, self._columns] for _ in range(CALLS)]
+        values = np.stack(calls)
         middle = np.median(values, axis=(0, 1))
         for high in (values > middle, values >= middle):
             share = high.mean((0, 1))

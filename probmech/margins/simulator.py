@@ -1,6 +1,7 @@
 """A margin from plain Python."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NoReturn
 
@@ -131,8 +132,11 @@ class SimulatorMargin(BaseMargin):
             )
         return values
 
+    @cached_property
+    def trials(self) -> dependent_draws.Trials:
+        return dependent_draws.Trials(self.simulate, len(self.constraints.labels))
+
     def sampler(self, seed: np.random.SeedSequence) -> "HostSampler":
-        dependent_draws.refuse_in_trial(self.simulate, len(self.constraints.labels))
         return HostSampler(self, np.random.default_rng(seed))
 
     def expectation(self, settings: object = None) -> NoReturn:
@@ -140,7 +144,10 @@ class SimulatorMargin(BaseMargin):
 
     def fingerprint(self) -> str:
         # A few draws show what the code does not, such as the content of a file that it reads.
-        draws = [self._call(np.random.default_rng(0), level, 64) for level in (0.25, 0.75)]
+        draws = []
+        with suppress(Exception):  # the simulator may refuse levels past the solve's gamma_max
+            for level in (0.0, 0.25, 0.75):
+                draws.append(self._call(np.random.default_rng(0), level, 64))
         return fingerprint(self._simulate, self.constraints, self.params.copy(), draws)
 
 
@@ -154,6 +161,7 @@ class HostSampler:
         self._step = int(np.clip(NUMBERS_PER_CALL // self._count, 1, MAX_PER_CALL))
 
     def _calls(self, level: float, size: int) -> Iterable[Floats]:
+        self._margin.trials.before(float(level))
         for done in range(0, size, self._step):
             values = self._margin.simulate(self._rng, float(level), min(self._step, size - done))
             self._earlier.compare(float(level), values)

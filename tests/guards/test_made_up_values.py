@@ -91,6 +91,7 @@ def test_a_nan_that_decides_is_refused(decide):
         (lambda n: (n > 0) & (n / n > 0.5), 7 / 8),
         (lambda n: n * (n / n > 0.5), 1.5),
         (lambda n: jnp.isnan(n / n), 1 / 8),
+        (lambda n: jnp.fmax(n / n, 0), 7 / 8),
         (lambda n: jnp.nan_to_num(n / n) > 0.5, 7 / 8),
         (lambda n: jnp.nanargmax(jnp.array([0.5, n / n])), 7 / 8),
         (lambda n: jnp.nanmedian(jnp.array([0.0, 1, n / n])), 15 / 16),
@@ -100,6 +101,17 @@ def test_a_nan_that_decides_is_refused(decide):
 )
 def test_a_nan_that_is_dealt_with_is_accepted(decide, mean):
     assert exact(margin_of(decide), 0.5) == pytest.approx([mean])
+
+
+@pytest.mark.parametrize("read", [exact, draws])
+def test_a_nan_that_only_an_infinite_parameter_gives_is_refused(read):
+    def model(gamma, *, fine):
+        return fine * numpyro.sample("caught", dist.Bernoulli(gamma)) < 1
+
+    margin = pb.model_margin(model, bounds=(0, 1), params={"fine": 2.0})
+    read(margin, 0.5)
+    with pytest.raises(pb.ModelError, match="A NaN is compared"):
+        read(margin.with_params(fine=np.inf), 0.5)
 
 
 def test_draws_go_on_unchanged_after_a_masked_read():
@@ -155,5 +167,7 @@ def test_no_guard_has_gone_blind_even_without_the_source():
     """If this fails after an upgrade, JAX has changed how it traces one of these lines."""
     exec(EACH_HAZARD, names := {})
     with tracing():
-        found = suspects.find(jax.make_jaxpr(names["steps"])(np.ones(3), np.ones(3, int), 1))
+        found = suspects.find(
+            jax.make_jaxpr(names["steps"])(np.ones(3), np.ones(3, int), 1), [0, 0, 0]
+        )
     assert {suspect.hazard for suspect in found} == set(Hazard)

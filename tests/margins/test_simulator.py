@@ -74,15 +74,16 @@ def one_state(rng, gamma, size):
     return rng.random(size) < rng.choice([0.3, 0.7])
 
 
-def late_shock(rng, gamma, size):
-    return rng.random(size) < 0.5 + (0.3 < gamma < 0.7) * rng.uniform(-0.4, 0.4)
+def faint_state(rng, gamma, size):
+    """Only large calls show it."""
+    return rng.random(size) < 0.5 + rng.uniform(-0.06, 0.06)
 
 
 @pytest.mark.parametrize(
     "simulate",
     [
         one_state,
-        late_shock,
+        faint_state,
         lambda rng, gamma, size: np.full(size, rng.random()),
         lambda rng, gamma, size: np.repeat(rng.random(size), 8)[:size],
         lambda rng, gamma, size: np.cumsum(rng.random(size) < 0.05) % 2,
@@ -91,7 +92,13 @@ def late_shock(rng, gamma, size):
 )
 def test_draws_that_depend_on_each_other_are_refused(simulate):
     with pytest.raises(pb.ModelError, match="depend on each other"):
-        draws(pb.simulator_margin(simulate, bounds=(0, 1)), 0.5, 100_000)
+        draws(pb.simulator_margin(simulate, bounds=(0, 1)), 0.5, 1_000_000)
+
+
+def test_a_simulator_is_tried_only_at_the_levels_that_are_asked_for():
+    margin = pb.simulator_margin(lambda rng, gamma, size: [0.1 - gamma] * size, bounds=(-0.11, 1))
+    result = pb.robustness(margin, gamma_max=0.2)
+    assert result.lower <= 0.1 <= result.upper
 
 
 def test_independent_draws_of_any_shape_are_accepted():

@@ -5,6 +5,7 @@ wraps a negative power of an integer, and lets NaN decide a comparison. None doe
 is then masked, so `disturbance` finds out, draw by draw, whether it reaches the result.
 """
 
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -64,8 +65,11 @@ class Suspect(NamedTuple):
     message: str
 
 
-def find(closed: ClosedJaxpr) -> list[Suspect]:
-    """The suspects among the steps that the user's code asked for, in the order of the program."""
+def find(closed: ClosedJaxpr, examples: Sequence[object]) -> list[Suspect]:
+    """The suspects among the steps that the user's code asked for, in the order of the program.
+
+    `examples` are values of the inputs. An infinite one may give a NaN.
+    """
     found: dict[Address, Suspect] = {}
 
     def may_be_nan(node: Node, operands: Flags) -> bool:
@@ -80,8 +84,7 @@ def find(closed: ClosedJaxpr) -> list[Suspect]:
             return gives_floats and any(operands) and not _is_sampling(node)
         return gives_floats and (any(operands) or _is_partial(equation))
 
-    # Parameters are never NaN, and seldom infinite.
-    follow(closed, [False] * len(closed.in_avals), may_be_nan, _is_not_finite)
+    follow(closed, [*map(is_not_finite, examples)], may_be_nan, is_not_finite)
     return sorted(found.values(), key=lambda suspect: suspect.address)
 
 
@@ -94,7 +97,7 @@ def _is(var: object, kind: type) -> bool:
     return jnp.issubdtype(getattr(getattr(var, "aval", var), "dtype", bool), kind)
 
 
-def _is_not_finite(constant: object) -> bool:
+def is_not_finite(constant: object) -> bool:
     is_float = isinstance(constant, float) or _is(constant, np.floating)
     if not is_float or isinstance(constant, jax.core.Tracer):
         return False
@@ -146,5 +149,5 @@ def _expects_nan(equation: JaxprEqn, place: Place) -> bool:
         infinite = any(isinstance(v, Literal) and np.isinf(v.val).any() for v in operands)
         if infinite or operands[0] is operands[1]:
             return True
-    words = ("nan", "isinf", "unique")
+    words = ("nan", "isinf", "unique", "fmax", "fmin")
     return any(word in function for function in (place.called, *place.within) for word in words)

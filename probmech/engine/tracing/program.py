@@ -143,7 +143,7 @@ class Program:
             refuse_fixed_keys(closed)
             refuse_effects(closed)
             self._widths = needed_widths(closed) if x64 else None
-            self.suspects = suspects.find(closed)
+            self.suspects = suspects.find(closed, jax.tree.leaves((0, self.tables, inputs, 0)))
             watched = screening(self._plain, self.suspects) if self.suspects else self._plain
             (self.closed, self.shapes), self.single_precision = self._widened(watched)
         # Estimates of work go by this, and few callers use the last output, the logarithm.
@@ -281,9 +281,13 @@ class Cache:
         return Cache, ()
 
     def get(self, purpose: Hashable, inputs: PyTree, build: Callable[[], Built]) -> Built:
-        """The result of `build`, made once for each purpose and each shape and type of inputs."""
+        """The result of `build`, made once for each purpose and each shape and type of inputs.
+
+        An infinite input gets a build of its own, which watches for the NaN that it may give.
+        """
         leaves, layout = jax.tree.flatten(inputs)
-        key = purpose, layout, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+        kinds = ((np.shape(x), np.result_type(x), suspects.is_not_finite(x)) for x in leaves)
+        key = purpose, layout, *kinds
         if key not in self._built:
             with locked():
                 if key not in self._built:
