@@ -169,7 +169,6 @@ def test_a_threshold_may_be_designed():
     assert_optimal(pb.design(margin, {"target": (0, 0.6)}), 0.3)
 
 
-@pytest.mark.xfail(reason="a clip of the probability reads as a kink, so it is searched")
 def test_a_probability_may_be_designed():
     def audit(reports, *, rate):
         return numpyro.sample("audited", dist.Bernoulli(rate)) * (reports[0] != 1)

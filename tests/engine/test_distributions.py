@@ -95,6 +95,7 @@ def test_a_mixture_draws_each_part_with_its_weight():
         (lambda g: dist.MultivariateStudentT(1 / g, np.zeros(2), np.eye(2)), "drew nan"),
     ],
 )
+@pytest.mark.slow
 def test_a_limit_without_a_meaning_is_refused(distribution, cause):
     with pytest.raises(pb.ModelError, match=cause):
         draws(margin_of(distribution), 0.0)

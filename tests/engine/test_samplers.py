@@ -113,6 +113,7 @@ CONTINUOUS = [
 ]
 
 
+@pytest.mark.slow
 def test_simple_continuous_distributions_in_one_model_are_right_and_independent():
     def model(gamma):
         return jnp.array(
@@ -172,6 +173,7 @@ def test_binomial():
         assert_counts_follow(found, stats.binom(n, p))
 
 
+@pytest.mark.slow
 def test_compound_counts_and_correlated_normals():
     covariance = np.array([[4, -1], [-1, 1.0]])
 

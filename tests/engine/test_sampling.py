@@ -157,6 +157,7 @@ def test_a_margin_survives_pickling():
 
 
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_global_settings_are_respected_and_left_alone(x64):
     script = f"""
 import jax, numpyro, numpyro.distributions as dist

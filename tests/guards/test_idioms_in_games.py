@@ -71,6 +71,7 @@ HABITS = {
 
 
 @pytest.mark.parametrize("parts", HABITS.values(), ids=HABITS)
+@pytest.mark.slow
 def test_habits_that_work(parts):
     truth = brentq(lambda gamma: revenue(gamma) - 1, 0, 1)
     assert pb.robustness(revenue_margin(**parts)).upper.item() == pytest.approx(truth, abs=1e-6)

@@ -43,6 +43,7 @@ def first_fine(n):
         first_fine,
     ],
 )
+@pytest.mark.slow
 def test_an_index_is_refused_only_at_the_levels_where_it_is_out_of_range(read):
     margin = margin_of(read)
     assert np.isfinite(draws(margin, 1.0).value).all()
@@ -78,6 +79,7 @@ def test_one_index_in_a_million_is_caught():
         lambda n: jax.lax.fori_loop(0, 2, lambda _, x: ((x[1] > 0) * 1.0, n / n), (0.0, 1.0))[0],
     ],
 )
+@pytest.mark.slow
 def test_a_nan_that_decides_is_refused(decide):
     margin = margin_of(decide)
     with pytest.raises(pb.ModelError, match="(?s)A NaN is compared.*test_made_up_values.py"):

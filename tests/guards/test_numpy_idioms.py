@@ -122,6 +122,7 @@ def test_inverting_a_draw_is_refused(act):
         lambda value, slip: jnp.array([0, value])[~slip],
     ],
 )
+@pytest.mark.slow
 def test_proper_uses_of_inversion_are_accepted(act):
     def agent(value, gamma):
         return act(value, numpyro.sample("slip", dist.Bernoulli(gamma)))
@@ -148,6 +149,7 @@ def reads_past_the_end_in_rounds(bids):
         (reads_past_the_end_in_rounds, "bids[i + 1]"),
     ],
 )
+@pytest.mark.slow
 def test_a_read_out_of_range_is_refused(mechanism, quoted):
     assert quoted in refusal("out of range", mechanism=mechanism).splitlines()[-1]
 
@@ -173,6 +175,7 @@ def test_a_write_out_of_range_is_refused(mechanism, quoted):
 
 
 @pytest.mark.parametrize("space", [pb.Finite([0, 1, 2, 3]), pb.Interval(0, 3, grid=4)])
+@pytest.mark.slow
 def test_the_values_of_a_space_take_a_drawn_index(space):
     def agent(value, gamma, *, game):
         return game.actions.values[dropout(value, gamma)]
@@ -195,6 +198,7 @@ def test_the_read_that_matters_is_the_one_named():
     assert refusal("out of range", mechanism=mechanism).endswith("# wrong")
 
 
+@pytest.mark.slow
 def test_a_read_out_of_range_is_refused_in_any_margin():
     def agent(value, gamma):
         return dropout(jnp.array([0, 1, 2])[value], gamma)
@@ -229,10 +233,12 @@ def test_a_read_out_of_range_is_refused_in_any_margin():
         lambda bids: jnp.zeros(3, bool).at[0].set(1).sum() + (0.9 * bids[0]).astype(int),
     ],
 )
+@pytest.mark.slow
 def test_harmless_reads_and_writes_are_accepted(mechanism):
     assert_accepted(revenue(mechanism))
 
 
+@pytest.mark.slow
 def test_a_read_is_checked_in_a_baseline_and_on_continuous_draws():
     def values():
         return numpyro.sample("value", dist.Beta(2.0, 3.0).expand([3]))
@@ -253,6 +259,7 @@ def test_a_read_is_checked_in_a_baseline_and_on_continuous_draws():
         draws(margin(lambda bids: bids[jnp.argmin(bids) + 1]), 0.0)
 
 
+@pytest.mark.slow
 def test_a_read_for_a_type_that_cannot_occur_is_accepted():
     def utility(values, price):
         return jnp.maximum(jnp.arange(4.0)[values] - price, 0)
@@ -280,6 +287,7 @@ def test_a_fraction_stored_among_integers_is_refused():
         lambda bids: jax.lax.scan(lambda pay, bid: (pay + 2**-bid, None), 0, bids)[0],
     ],
 )
+@pytest.mark.slow
 def test_a_negative_power_of_an_integer_is_refused(mechanism):
     assert "2.0 ** -k" in refusal("negative power", mechanism=mechanism)
 
@@ -292,6 +300,7 @@ def test_a_negative_power_of_an_integer_is_refused(mechanism):
         lambda bids: (-1) ** -bids[0],
     ],
 )
+@pytest.mark.slow
 def test_other_powers_are_accepted(mechanism):
     assert_accepted(revenue(mechanism))
 

@@ -123,6 +123,7 @@ def test_an_action_of_the_wrong_shape():
         ({"params": {"prior": 1.5}}, bad_mouther, r"'state'.*probs must be in \[0, 1\], got -0.5"),
     ],
 )
+@pytest.mark.slow
 def test_faults_that_show_only_in_a_draw(read, changes, agent, cause):
     with pytest.raises(pb.ModelError, match=cause):
         read(pb.incentive_margin(agreement(**changes), agent), 0.5)
@@ -141,6 +142,7 @@ def test_faults_that_show_only_in_a_draw(read, changes, agent, cause):
         lambda g: dist.TruncatedNormal(0, -g, low=0),
     ],
 )
+@pytest.mark.slow
 def test_illegal_parameters_that_numpyro_would_draw_from(law):
     margin = pb.model_margin(lambda g: 1.0 * (numpyro.sample("x", law(g)) > 0), bounds=(0, 1))
     with pytest.raises(pb.ModelError, match="(?s)At site 'x'.*must be.*test_refusals.py"):

@@ -124,6 +124,7 @@ pb.sweep(noisy_line(), {"root": [k / 10 for k in range(1, 9)]}, store=sys.argv[1
 """
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_result_and_repeats_no_finished_point(tmp_path, solves):
     root = Path(__file__).parents[2]
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=root, timeout=300)

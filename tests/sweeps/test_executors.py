@@ -33,6 +33,7 @@ def _workers_need_not_import_the_tests():
         cloudpickle.unregister_pickle_by_value(module)
 
 
+@pytest.mark.slow
 def test_threads_that_trace_at_once_agree_with_one_thread():
     def build(prior):
         return output_agreement().with_params(prior=prior)
@@ -50,6 +51,7 @@ def test_threads_need_nothing_to_be_pickled():
     assert covers(result, GRID["root"])
 
 
+@pytest.mark.slow
 def test_a_default_process_pool_runs_closures_after_jax_has_started(tmp_path):
     margin = noisy_line()
     alone = pb.sweep(margin, GRID, **ROUGH)
@@ -161,6 +163,7 @@ def kill_when(ready, pid):
 
 
 @pytest.mark.filterwarnings("ignore:Port 8787")
+@pytest.mark.slow
 def test_200_points_on_dask_equal_one_process_and_survive_a_lost_worker(tmp_path):
     log, store = tmp_path / "log", tmp_path / "store"
     store.mkdir()

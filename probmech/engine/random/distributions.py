@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 
 from probmech.core.numerics import ROUNDING
 from probmech.core.uniform import UniformChoice, UniformRanking
+from probmech.engine.jaxpr.degree import CHECKED_PROBABILITY
 from probmech.engine.random.binomial import MAX_RATE
 from probmech.engine.random.mass import IMPOSSIBLE, Mass, safe_log
 from probmech.engine.random.samplers import unwrap
@@ -154,14 +155,16 @@ def mass(distribution: dist.Distribution, value: Array) -> Mass:
         no, yes = map(Mass.of_log, logs)
         return yes.where(value == 1, no.where(value == 0, IMPOSSIBLE))
     if is_a(distribution, dist.BernoulliProbs):
-        probs = jnp.clip(distribution.probs, 0.0, 1.0)
+        probs = _in_unit_interval(distribution.probs)
         no, yes = Mass.of(1 - probs), Mass.of(probs)
         return yes.where(value == 1, no.where(value == 0, IMPOSSIBLE))
     if is_a(distribution, dist.CategoricalLogits):
         return _pick(Mass.of_log(jax.nn.log_softmax(1.0 * distribution.logits)), value)
     if is_a(distribution, dist.CategoricalProbs):
-        probs = jnp.maximum(distribution.probs, 0.0)
-        return _pick(Mass.of(probs / probs.sum(-1, keepdims=True)), value)
+        with jax.named_scope(CHECKED_PROBABILITY):
+            probs = jnp.maximum(distribution.probs, 0.0)
+            probs /= probs.sum(-1, keepdims=True)
+        return _pick(Mass.of(probs), value)
     if is_a(distribution, UniformChoice):
         axes = tuple(range(-len(distribution.event_shape), 0))
         gaps = abs(jnp.expand_dims(value, -len(axes) - 1) * 1.0 - distribution.rows)
@@ -177,12 +180,18 @@ def mass(distribution: dist.Distribution, value: Array) -> Mass:
     return Mass.of_log(jnp.where(distribution.support(value), log, -jnp.inf))
 
 
+def _in_unit_interval(probs: Array) -> Array:
+    """`requirements` leaves room for rounding, but no more, so `degree` may ignore this step."""
+    with jax.named_scope(CHECKED_PROBABILITY):
+        return jnp.clip(probs, 0.0, 1.0)
+
+
 def _binomial_log(distribution: dist.Distribution, value: Array) -> Array:
     trials = distribution.total_count
     if is_a(distribution, dist.BinomialLogits):
         no, yes = (jax.nn.log_sigmoid(sign * distribution.logits) for sign in (-1.0, 1.0))
     else:
-        probs = jnp.clip(distribution.probs, 0.0, 1.0)
+        probs = _in_unit_interval(distribution.probs)
         no, yes = (
             jnp.where(probs < 1, jnp.log1p(-jnp.where(probs < 1, probs, 0)), -jnp.inf),
             safe_log(probs),
