@@ -1,5 +1,6 @@
 """An agent whose actions miss their aim by a Normal error."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ class _NormalWithin(dist.TwoSidedTruncatedDistribution):
         return self.low, self.high
 
 
-def noisy(agent: Agent = rational, scale: float | None = None) -> Agent:
+def noisy(agent: Agent = rational, scale: float | Callable[..., ArrayLike] | None = None) -> Agent:
     """Make an agent that adds Normal error, of standard deviation gamma * scale, to `agent`.
 
     The error is truncated to the action space. Among finitely many numbers, each has the odds of
@@ -47,34 +48,36 @@ def noisy(agent: Agent = rational, scale: float | None = None) -> Agent:
     agent
         The agent whose action is aimed at. It acts at the same level.
     scale
-        In the units of an action. By default the width of the action space.
+        In the units of an action. By default the width of the action space. A function of the
+        parameters lets it be fitted.
 
     Examples
     --------
     >>> import probmech as pb
-    >>> from probmech.agents.noise import noisy
-    >>> unsteady_overbidder = noisy(pb.agents.biased("high"), scale=0.1)
+    >>> unsteady_overbidder = pb.agents.noisy(pb.agents.biased("high"), scale=0.1)
     """
     require_agent(agent, "noisy")
-    if scale is not None:
+    if scale is not None and not callable(scale):
         scale = number("scale", scale, 0, above=True)
 
     def noisy(own_type: Any, gamma: ArrayLike, *, game: Game, index: Any = 0) -> jax.Array:
         space = game.actions
-        sd = jnp.asarray(gamma) * _scale_in(space, scale)
+        sd = jnp.asarray(gamma) * _scale_in(space, game.call(scale) if callable(scale) else scale)
         with scope(prefix="aim"):
             aim = jnp.asarray(game.call(agent, own_type, gamma, index=index)) * 1.0
         if isinstance(space, Finite):
             return _nearby(jnp.asarray(space.values), aim, sd)
         if space is None:
             return numpyro.sample("action", dist.Normal(aim, sd))
-        error = dist.Normal(jnp.clip(aim, space.low, space.high), sd, validate_args=False)
+        error = dist.Normal(
+            jnp.clip(aim, space.low, space.high), sd * jnp.ones_like(aim), validate_args=False
+        )
         return numpyro.sample("action", _NormalWithin(error, space.low * 1.0, space.high * 1.0))
 
     return noisy
 
 
-def _scale_in(space: Space | None, scale: float | None) -> ArrayLike:
+def _scale_in(space: Space | None, scale: ArrayLike | None) -> ArrayLike:
     if isinstance(space, Finite) and space.shape:
         raise ModelError(
             f"noisy adds error to numbers, but the actions are {space!r}. Use pb.agents.trembling, "

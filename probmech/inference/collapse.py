@@ -1,73 +1,80 @@
 """Observations, collapsed so that a likelihood computes each distinct term once.
 
-A cell is what was seen of one agent in one round. A pattern is a distinct round.
+A *cell* is what was seen of one participant in one round, and a *pattern* is a distinct round. A
+*scene* holds the rounds that the world treats alike: those that agree in their observed sites.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-FEWEST = 16
-DENSE_CELLS = 32  # for each agent; up to this, a product with counts beats looking cells up
-
-
-class Observed(NamedTuple):
-    """Types or actions over (round, agent), as positions in `values`; -1 where missing."""
-
-    codes: np.ndarray
-    values: np.ndarray
-
-    @property
-    def seen(self) -> np.ndarray:
-        return self.codes >= 0
+MIN_PADDED, MAX_STEP = 16, 256
+DENSE = 32  # up to so many entries for each pair, a product with counts beats looking cells up
 
 
 class Cells(NamedTuple):
-    """One entry for each cell."""
+    """One entry for each cell. Types and actions are codes, and -1 where they were not seen."""
 
-    scene: np.ndarray  # its round if rounds differ in more than their cells, and else 0
-    agent: np.ndarray
-    type: np.ndarray  # codes
+    scene: np.ndarray
+    seat: np.ndarray
+    subject: np.ndarray
+    type: np.ndarray
     action: np.ndarray
 
 
+class Pairs(NamedTuple):
+    """Which cells each pattern holds, and how many times."""
+
+    pattern: np.ndarray
+    cell: np.ndarray
+    times: np.ndarray
+
+
 class Collapsed(NamedTuple):
-    known: Cells | None  # those whose type was seen
+    known: Cells | None  # those whose type was seen; they are numbered first
     hidden: Cells | None
-    members: np.ndarray | None  # (pattern, agent): which cell, or -1
-    counts: np.ndarray | None  # (pattern, cell): the same, where cells are few
+    pairs: Pairs
+    counts: np.ndarray | None  # (pattern, cell): the same, where that is small
+    scene: np.ndarray  # of each pattern
     repeats: np.ndarray  # how many rounds each pattern stands for
 
 
-def collapse(
-    types: Observed, actions: Observed, *, alike: bool, by_round: bool
-) -> tuple[Collapsed, np.ndarray]:
-    """The cells and patterns, and each round's pattern. `alike` agents share their cells."""
-    rounds, agents = np.indices(actions.codes.shape)
-    keys = np.stack([rounds * by_round, agents * (not alike), types.codes, actions.codes], -1)
-    members: np.ndarray = np.full(rounds.shape, -1)
-    groups, total = [], 0
-    for chosen in types.seen, actions.seen & ~types.seen:
-        distinct, which = np.unique(keys[chosen], axis=0, return_inverse=True)
-        members[chosen] = total + which.ravel()
-        groups.append(Cells(*_padded(distinct).T.copy()) if len(distinct) else None)
-        total += len(_padded(distinct))
-    if by_round:
-        pattern, repeats = np.arange(len(members)), np.ones(len(members))
-    else:
-        members, pattern = np.unique(np.sort(members), axis=0, return_inverse=True)
-        members = _padded(members)
-        repeats = np.bincount(pattern.ravel(), minlength=len(members)).astype(float)
-    if total > DENSE_CELLS * members.shape[1]:
-        return Collapsed(groups[0], groups[1], members, None, repeats), pattern.ravel()
-    counts = np.zeros((len(members), total + 1))
-    np.add.at(counts, (np.arange(len(members))[:, None], members), 1)
-    return Collapsed(groups[0], groups[1], None, counts[:, :-1].copy(), repeats), pattern.ravel()
+def collapse(rounds: np.ndarray, rows: Cells) -> tuple[Collapsed, np.ndarray, np.ndarray]:
+    """Collapse rows in order of `rounds`. Also gives each round's pattern and each row's pair."""
+    keys, cell = np.stack(rows, axis=1), np.zeros(len(rounds), int)
+    groups, cells = [], 0
+    for chosen in rows.type >= 0, rows.type < 0:
+        distinct, which = unique_rows(keys[chosen])
+        cell[chosen] = cells + which
+        groups.append(Cells(*padded(distinct).T.copy()) if len(distinct) else None)
+        cells += len(padded(distinct))
+
+    starts, numbers = np.flatnonzero(np.diff(rounds, prepend=-1)), dict[bytes, int]()
+    members = np.split(cell[np.lexsort((cell, rounds))], starts[1:])
+    pattern = np.array([numbers.setdefault(own.tobytes(), len(numbers)) for own in members])
+    scene = np.zeros(len(numbers), int)
+    scene[pattern] = rows.scene[starts]
+    repeats = np.bincount(pattern, minlength=len(padded(scene))).astype(float)
+
+    distinct, pair = unique_rows(np.c_[pattern[rounds], cell])
+    count = np.bincount(pair, minlength=len(padded(distinct))).astype(float)
+    distinct = padded(distinct)
+    pairs = Pairs(distinct[:, 0].copy(), distinct[:, 1].copy(), count / repeats[distinct[:, 0]])
+    counts = None
+    if len(repeats) * cells <= DENSE * len(count):
+        counts = np.zeros((len(repeats), cells))
+        np.add.at(counts, (pairs.pattern, pairs.cell), pairs.times)
+    return Collapsed(groups[0], groups[1], pairs, counts, padded(scene), repeats), pattern, pair
 
 
-def _padded(rows: np.ndarray) -> Any:
+def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct, which = np.unique(rows, axis=0, return_inverse=True)
+    return distinct, which.ravel()
+
+
+def padded(rows: np.ndarray) -> np.ndarray:
     """Repeat rows up to a round number, so that like data sets share a compilation."""
     if not len(rows):
         return rows
-    step = min(max(1 << (len(rows) - 1).bit_length(), FEWEST), 256)
+    step = min(max(1 << (len(rows) - 1).bit_length(), MIN_PADDED), MAX_STEP)
     return np.resize(rows, (-(-len(rows) // step) * step, *rows.shape[1:]))

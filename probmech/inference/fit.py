@@ -1,42 +1,53 @@
 """The posterior of the level and of a game's parameters, given observed play."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from probmech.agents.adversary import worst_case
 from probmech.core import validation
-from probmech.core.numerics import spaced
 from probmech.core.provenance import stamp
-from probmech.engine.random.samplers import unwrap
 from probmech.game.game import Game
-from probmech.game.spaces import Interval
-from probmech.inference import diagnostics, nuts, observations
-from probmech.inference.collapse import Observed
+from probmech.game.keywords import Params
+from probmech.game.policy import Population
+from probmech.game.spaces import Finite, Interval, Space
+from probmech.inference import groups, nuts, observations, starts
+from probmech.inference.identification import identification
 from probmech.inference.likelihood import Likelihood
-from probmech.inference.log_posterior import Density, Evaluation, checked_priors
+from probmech.inference.log_posterior import Density
 from probmech.inference.observations import Observations
-from probmech.inference.site_densities import IMPOSSIBLE, outline
+from probmech.inference.precision import precision
+from probmech.inference.priors import LEVEL, Priors
+from probmech.inference.resolution import resolution_of
+from probmech.inference.world_density import outline
+from probmech.margins import agent_identity
+from probmech.margins.varying_levels import is_share
 from probmech.play import steps
 from probmech.protocol import Floats, ModelError
 
+Table: TypeAlias = ArrayLike | pd.DataFrame | str | os.PathLike[str]
 PRIOR_DRAWS = 500
-RIVALS = 16  # a chain starts at the best of so many draws from the prior
-# The posterior predictive is thinned to about so many actions, or more to keep enough data sets.
-PREDICTED, MAX_PREDICTED, ENOUGH_REPLICAS = 2**22, 2**25, 200
-_DIMS = ("chain", "draw")
+PILOT_DRAWS, MAX_PASSES = 200, 20  # for an interpolated likelihood
 
 
 def fit(
     game: Game,
-    agent: Any,
-    actions: Any,
+    agent: Callable[..., Any],
+    actions: Table,
     *,
-    types: Any = None,
-    priors: Mapping[str, Any] | None = None,
-    columns: Mapping[str, Any] | None = None,
+    types: ArrayLike | pd.DataFrame | None = None,
+    priors: Mapping[str, dist.Distribution | float] | None = None,
+    columns: Mapping[str, object] | None = None,
+    labels: Sequence[object] | Mapping[object, ArrayLike] | None = None,
+    vary: bool = True,
+    resolution: float | None = None,
+    role: str | None = None,
     draws: int = 1000,
     warmup: int = 500,
     chains: int = 4,
@@ -46,24 +57,33 @@ def fit(
 ) -> xr.DataTree:
     """Infer gamma, and any parameters that have priors, from observed actions, by NUTS.
 
-    Each round counts as an independent run of the game's world and of `agent`. Hidden types are
-    summed out exactly. What is missing must be missing for reasons unrelated to its value.
+    Each round is an independent run of the game's world and of `agent`. If the table names
+    subjects, each has a level of her own, from a Beta population whose mean is gamma. Hidden types
+    are summed out exactly. What is missing must be missing for reasons unrelated to its value.
 
     Parameters
     ----------
     game, agent
-        As for a margin. The mechanism is not run.
+        As for a margin.
     actions
-        An array, list or pandas table over (round, agent), of values or of a Finite's labels;
-        None or NaN where missing. Or a long table, with one row for each action.
+        A long table with one row for each action, or the path of such a CSV file. Or an array,
+        list or table over (round, agent). Entries are values or labels; None or NaN if missing.
     types
-        The same for the types, as far as they are known. Hidden ones must be finite.
+        For an array of actions, the same of the types that are known. Hidden ones must be finite.
     priors : dict, optional
-        A NumPyro distribution for each parameter to fit; the rest keep the game's values.
-        "gamma" is uniform by default, and a number holds it fixed.
+        A NumPyro distribution for each parameter to fit; the rest keep the game's values. "gamma"
+        and "gamma_spread" are uniform by default, and a number holds either fixed.
     columns : dict, optional
-        A long table's columns for "round", "action", and optionally "agent" and "type", if they
-        are not so named. Without an agent, a round's rows fill the world's places in order.
+        A long table's columns for "round" (one or several) and "action"; and optionally for
+        "subject", "agent" (the place in the game), "type", "weight", and any site of the world.
+    labels : list or dict, optional
+        The table's word for each value of a `Finite` of actions, in order; or `{word: value}`.
+    vary : bool
+        Whether subjects have levels of their own. False gives them all the same one.
+    resolution : float, optional
+        The step to which actions on an interval were rounded. By default the data show it.
+    role : str, optional
+        In a game with roles, the one whose actions these are.
     draws, warmup, chains : int
         The steps that each chain keeps, those before them, and the number of chains.
     target_accept : float
@@ -76,9 +96,9 @@ def fit(
     Returns
     -------
     xarray.DataTree
-        ArviZ's groups `posterior`, `prior`, `sample_stats`, `log_likelihood` (of each round),
-        `observed_data` and `posterior_predictive`; and `checks`, which compares action frequencies
-        and the agreement rate with their predictions. Read `pb.summary` of it for warnings.
+        ArviZ's groups `posterior`, `prior`, `sample_stats`, `log_likelihood`, `observed_data` and
+        `posterior_predictive`; and `checks`, which compares statistics of the data with their
+        predictions. Read `pb.summary` of it for warnings.
 
     Examples
     --------
@@ -89,7 +109,6 @@ def fit(
     >>> round(fitted["posterior"]["gamma"].mean().item(), 1)
     0.4
     """
-    steps.require_game(game, agent)
     settings: dict[str, Any] = {
         "draws": validation.count("draws", draws),
         "warmup": validation.count("warmup", warmup),
@@ -97,157 +116,157 @@ def fit(
     }
     chains = validation.count("chains", chains)
     for_prior, for_nuts, for_replicas = validation.seed_sequence(seed).spawn(3)
-    density, seen = prepare(game, agent, actions, types, priors, columns)
-    likelihood = density.likelihood
+    reading: dict[str, Any] = {"columns": columns, "labels": labels, "resolution": resolution}
+    density = prepare(game, agent, actions, types, priors, vary=vary, role=role, **reading)
+    likelihood, fixed = density.likelihood, density.priors.fixed
 
-    candidates = density.from_prior(max(PRIOR_DRAWS, RIVALS * chains), for_prior)
-    prior = density.at(candidates)
-    starts = _starts(density, candidates, prior, chains, seen)
-    found = nuts.run(density, starts, seed=for_nuts, progress=progress, **settings)
+    free = density.priors.sample(PRIOR_DRAWS, for_prior)
+    found = _sample(density, free, chains, for_nuts, settings | {"progress": progress})
     positions = found.positions.reshape(-1, density.size)
-    posterior = density.at(positions)
-    error, ignored = diagnostics.identification(density, positions)
-    groups = {
-        "posterior": _draws(posterior.values, chains),
-        "prior": _draws(prior.values, 1),
-        "sample_stats": _draws({k: v.ravel() for k, v in found.stats.items()}, chains),
-        "log_likelihood": _draws({"action": posterior.observed[:, likelihood.pattern]}, chains)
-        .rename(action_dim_0="round")
-        .assign_coords(round=_labels(seen.rounds)),
-        "observed_data": _observed(seen),
-    }
-    groups |= _predictions(game, likelihood, seen, groups["posterior"], density.level, for_replicas)
-    groups["checks"]["gamma_error"] = error
+    posterior = density.decode(positions)
+    error, ignored = identification(density, positions)
+    derived = precision(
+        likelihood,
+        np.resize((fixed | posterior.values)[LEVEL], len(positions)),
+        posterior.points.fitted,
+    )
+    of_actions, notes = groups.of_actions(density, posterior, chains, for_replicas)
+    of_actions["checks"]["gamma_error"] = error
+    held = {k: v for k, v in (game.params.copy() | fixed).items() if k not in posterior.values}
     root = stamp(
         xr.Dataset(),
         "fit",
         seed=seed,
-        options={**settings, "chains": chains},
-        priors={name: _describe(distribution) for name, distribution in density.priors.items()},
+        options={**settings, "chains": chains, "resolution": likelihood.density.resolution},
+        agent=agent_identity.of(likelihood.model),
+        is_share=is_share(likelihood.game, likelihood.model),
+        role=likelihood.game.role,
+        rounds=len(likelihood.pattern),
+        priors=density.priors.described(),
+        held=held,
         ignored=ignored,
-        notes=[*_remarks(game, density, seen), *likelihood.notes],
+        notes=[*notes, *_remarks(likelihood, held)],
     )
-    return xr.DataTree.from_dict({"/": root, **groups})
+    tree = {
+        "/": root,
+        "posterior": groups.posterior(density, posterior, derived, chains),
+        "prior": groups.of_draws(density.priors.values_at(free), 1),
+        "sample_stats": groups.of_draws({k: v.ravel() for k, v in found.stats.items()}, chains),
+    }
+    return xr.DataTree.from_dict(tree | of_actions)
 
 
 def prepare(
-    game: Game, agent: Any, actions: Any, types: Any = None, priors: Any = None, columns: Any = None
-) -> tuple[Density, Observations]:
-    """The density that `fit` samples, and the data as it has read them."""
-    site_distributions, level = checked_priors(priors, game.params)
-    fitted = [name for name in site_distributions if name != "gamma"]
+    game: Game,
+    agent: Callable[..., Any],
+    actions: Table,
+    types: object = None,
+    priors: object = None,
+    *,
+    columns: object = None,
+    labels: object = None,
+    vary: bool = True,
+    resolution: float | None = None,
+    role: str | None = None,
+) -> Density:
+    """The density that `fit` samples."""
+    steps.require_game(game, agent)
+    vary = validation.one_of("vary", vary, (True, False))
+    fitted = game.params.keys() & (priors if isinstance(priors, Mapping) else ())
     game = game.replace(params=game.params.copy() | {k: game.params[k] * 1.0 for k in fitted})
+    game = steps.chosen_role(game, role)
+    agent = _single(steps.agent_of(game, agent))
     world, listed = outline(game), steps.settled(game, game.params)
     # An interval of types may end at a fitted parameter, so it is the world that bounds them.
-    bounded = not (isinstance(game.types, Interval) and world.read & set(fitted))
+    bounded = not (isinstance(game.types, Interval) and world.read & fitted)
     spaces = listed.types if bounded else None, listed.actions
-    seen = observations.read(actions, types, columns, spaces, world.types.shape)
-    likelihood = Likelihood(game, agent, world, seen.types, seen.actions, fitted)
-    return Density(likelihood, site_distributions, level), seen
+    seen = observations.read(actions, types, columns, labels, spaces, world)
+    checked = Priors(priors, game.params, vary and seen.subjects is not None)
+    _refuse_unfittable(game, seen, fitted)
+    resolution = _resolution(listed.actions, seen, resolution)
+    return Density(Likelihood(game, agent, world, seen, checked, resolution), checked)
 
 
-def _starts(
-    density: Density, candidates: Floats, prior: Evaluation, chains: int, seen: Observations
-) -> Floats:
-    """Each chain has rivals of its own, so that chains can still find different modes."""
-    if prior.failed.any():
-        raise density.explain(candidates[prior.failed.argmax()])
-    possible = np.flatnonzero(np.isfinite(prior.log_density))
-    if not len(possible):
-        usable = (prior.joint > IMPOSSIBLE / 1e6) & (prior.joint < np.inf)
-        worst = usable[:, density.likelihood.pattern].sum(0).argmin()
+def _single(agent: Callable[..., Any] | Population) -> Callable[..., Any]:
+    if agent is worst_case:
         raise ModelError(
-            f"The data are impossible under all {len(candidates)} draws from the priors; see round "
-            f"{seen.rounds[worst]}. Check the data and the priors, or give the agent a chance of "
-            "every action, as pb.agents.trembling does."
+            "worst_case has no behaviour to fit. Fit pb.agents.trembling: the share who err under "
+            "it may be passed to pb.posterior_robustness with a worst-case margin."
         )
-    rivals = np.resize(possible, (RIVALS, chains))
-    return candidates[rivals[prior.log_density[rivals].argmax(0), np.arange(chains)]]
+    if isinstance(agent, Population):
+        raise ModelError(
+            "A Population cannot be fitted, because its agents do not act independently. Fit an "
+            "agent, a function (type, gamma): pb.agents.share(agent) is a shared_shock(agent) "
+            "whose members err apart."
+        )
+    return agent
 
 
-def _draws(values: Mapping[str, np.ndarray], chains: int) -> xr.Dataset:
-    group = xr.Dataset(
-        {
-            name: (
-                [*_DIMS, *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1))],
-                array.reshape(chains, -1, *array.shape[1:]),
+def _refuse_unfittable(game: Game, seen: Observations, fitted: set[str]) -> None:
+    hidden = seen.actions.seen & ~seen.types.seen
+    if hidden.any() and not isinstance(game.types, Finite):
+        raise ModelError(
+            f"The action in {seen.where(int(hidden.argmax()))} has no type, and hidden types can "
+            "be summed out only if they are finite. Give one for every action, as types= or a "
+            '"type" in columns=; drop the rows that have none; or declare the types as a pb.Finite.'
+        )
+    if game.actions is not None:
+        game.actions.at(params := Params(game.params.copy()))
+        if moving := sorted(params.read & fitted):
+            raise ModelError(
+                f"The Interval of actions would move as {moving} is fitted. Give it fixed ends."
             )
-            for name, array in values.items()
-        }
-    )
-    return group.assign_coords({dim: np.arange(size) for dim, size in group.sizes.items()})
 
 
-def _labels(index: pd.Index) -> np.ndarray:
-    """Labels that netCDF can hold, and that tell the entries apart."""
-    labels = np.asarray(index)
-    labels = labels if labels.dtype.kind in "iuf" else np.array([*map(str, index)])
-    return labels if len(np.unique(labels)) == len(labels) else np.arange(len(labels))
+def _resolution(space: Space | None, seen: Observations, given: float | None) -> float | None:
+    if isinstance(space, Finite):
+        if given is not None:
+            raise ValueError(f"resolution= is for an Interval of actions, but they are {space!r}.")
+        return None
+    if given is not None:
+        return validation.number("resolution", given, 0, above=True)
+    recorded = seen.actions.decoded()[seen.actions.seen]
+    span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
+    return resolution_of(recorded, float(span))
 
 
-def _entries(
-    name: str, values: np.ndarray, mask: np.ndarray, seen: Observations, *lead: str
-) -> Any:
-    """Types or actions over (*lead, round, agent, ...), with NaN where they were not seen."""
-    parts = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(lead) - 2)]
-    values = values.astype(np.int8) if values.dtype == bool else values
-    if not mask.all():
-        values = np.where(mask[..., *[None] * len(parts)], values, np.nan)
-    coords = {"round": _labels(seen.rounds), "agent": _labels(seen.agents)}
-    return xr.DataArray(values, dims=[*lead, "round", "agent", *parts], coords=coords)
-
-
-def _observed(seen: Observations) -> xr.Dataset:
-    roles: dict[str, Observed] = {"action": seen.actions, "type": seen.types}
-    return xr.Dataset(
-        {
-            name: _entries(name, own.values[own.codes], own.seen, seen)
-            for name, own in roles.items()
-            if own.seen.any()
-        }
-    )
-
-
-def _predictions(
-    game: Game,
-    likelihood: Likelihood,
-    seen: Observations,
-    posterior: xr.Dataset,
-    level: float | None,
+def _sample(
+    density: Density,
+    free: Floats,
+    chains: int,
     seed: np.random.SeedSequence,
-) -> dict[str, xr.Dataset]:
-    chains, draws = (posterior.sizes[dim] for dim in _DIMS)
-    size = seen.actions.codes.size
-    replicas = np.clip(ENOUGH_REPLICAS, PREDICTED // size, MAX_PREDICTED // size)
-    kept = posterior.isel(draw=spaced(draws, int(np.clip(replicas // chains, 1, draws))))
-    values = {name: v.values.reshape(-1, *v.shape[2:]) for name, v in kept.items()}
-    gammas = values.pop("gamma") if level is None else np.full(chains * len(kept["draw"]), level)
-    actions = likelihood.replicate(gammas.astype(float), values, seed)
-    actions = actions.reshape(chains, -1, *actions.shape[1:])
-    groups = {
-        "posterior_predictive": xr.Dataset(
-            {"action": _entries("action", actions, seen.actions.seen, seen, *_DIMS)}
-        ),
-        "checks": diagnostics.predictive(game, seen, actions),
-    }
-    coords = {dim: kept[dim].values for dim in _DIMS}
-    return {name: group.assign_coords(coords) for name, group in groups.items()}
+    settings: dict[str, Any],
+) -> nuts.Chains:
+    """Run NUTS, again and again if its draws show that an interpolation is too coarse."""
+    agent, final = density.likelihood.agent, not density.likelihood.agent.interpolated
+    for number, own in enumerate(seed.spawn(MAX_PASSES)):
+        for_starts, for_nuts = own.spawn(2)
+        begin = starts.find(density, free, chains, for_starts)
+        own_settings = settings if final else {**settings, "draws": PILOT_DRAWS}
+        found = nuts.run(density, begin if final else begin[:2], seed=for_nuts, **own_settings)
+        points = density.decode(found.positions.reshape(-1, density.size)).points
+        walls = agent.walls
+        if agent.refine(points.levels, points.free, final):
+            density.refresh()
+        elif final:
+            return found
+        final = number > 1 or np.array_equal(walls, agent.walls)  # type: ignore[arg-type]
+    raise ModelError(
+        "The posterior kept moving as the agent's likelihood was interpolated more finely. Narrow "
+        "the priors, or smooth the agent with pb.agents.noisy."
+    )
 
 
-def _describe(prior: Any) -> str:
-    distribution = unwrap(prior)
-    own = {
-        name: np.asarray(v).tolist()
-        for name, v in vars(distribution).items()
-        if name in distribution.arg_constraints
-    }
-    arguments = ", ".join(f"{name}={value}" for name, value in own.items())
-    return f"{type(distribution).__name__}({arguments})"
-
-
-def _remarks(game: Game, density: Density, seen: Observations) -> list[str]:
-    values = game.params.copy() | {"gamma": density.level}
-    fixed = [name for name in values if name not in density.priors]
-    listed = ", ".join(f"{name} = {np.round(values[name], 6).tolist()}" for name in fixed)
-    dropped = f"{seen.dropped:,} round(s) with nothing observed are left out."
-    return [f"Held fixed: {listed}."] * bool(fixed) + [dropped] * bool(seen.dropped)
+def _remarks(likelihood: Likelihood, held: Mapping[str, ArrayLike]) -> list[str]:
+    notes, agent = [], likelihood.agent
+    if held:
+        listed = ", ".join(f"{name} = {np.round(v, 6).tolist()}" for name, v in held.items())  # type: ignore[arg-type]
+        notes.append(f"Held fixed: {listed}.")
+    if resolution := likelihood.density.resolution:
+        notes.append(f"Actions count as rounded to the nearest {resolution:g}; see resolution=.")
+    if agent.interpolated:
+        notes.append(
+            f"The agent's probabilities are interpolated between {agent.solves:,} settings, and "
+            "were checked where the posterior lies."
+        )
+    return [*notes, *likelihood.seen.notes, *likelihood.notes, *agent.notes]

@@ -1,8 +1,6 @@
 """The likelihood of observed rounds, from the declarations that are simulated."""
 
-from collections.abc import Collection
-from functools import partial
-from operator import itemgetter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,221 +8,238 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.engine.tracing.program import Cache, Program, Tables, first_failure
-from probmech.engine.tracing.trace_state import TraceState
-from probmech.game.game import Game
-from probmech.game.keywords import Params
-from probmech.game.policy import Population
-from probmech.game.spaces import Finite, Interval
-from probmech.inference.collapse import Cells, Collapsed, Observed, collapse
-from probmech.inference.site_densities import HINT, AgentDensity, Outline, WorldDensity
-from probmech.play import steps
-from probmech.policies.interpolation import SOLVED_LEVELS, between_levels, solve_levels
-from probmech.policies.solve import Policies
+from probmech.core.text import plural
+from probmech.engine.tracing.trace_state import Check, Rule
+from probmech.game.game import Game, truthful
+from probmech.inference.agent_density import AgentDensity, Choice
+from probmech.inference.agent_terms import AgentTerms, Cases
+from probmech.inference.collapse import Cells, Collapsed, collapse, unique_rows
+from probmech.inference.observations import Observations
+from probmech.inference.priors import Priors
+from probmech.inference.resolution import tidied
+from probmech.inference.scoring import Numbers
+from probmech.inference.world_density import HINT, Arrays, Outline, WorldDensity
 from probmech.protocol import ModelError
 
 MAX_TERMS = 2**22  # in one evaluation; NUTS takes about 50,000 of them
-CALL_NUMBERS = 2**20
+AFTER = 500_000  # the serial number of the agent's first check, which follows all of the world's
+FLOOR = -1e6  # for a term that is taken out of a sum again, and must leave the rest of it intact
 
 
 class Data(NamedTuple):
     """Everything of one data set that the likelihood reads."""
 
     rounds: Collapsed
-    types: np.ndarray  # the values that codes stand for
-    actions: np.ndarray
-    candidates: np.ndarray | None  # (scene, row, agent, ...): the types that the world scores
-    params: dict[str, Any]
-    solved: Tables  # stacked over levels
+    cases: Cases
+    candidates: Numbers | None  # (scene, row, agent, ...): the types that the world scores
+    observed: dict[str, np.ndarray]  # each scene's sites; NaN where they were not seen
+    params: dict[str, np.ndarray]
+
+
+class Point(NamedTuple):
+    """The unknowns."""
+
+    levels: Numbers  # one for each subject, or one for all
+    fitted: dict[str, Array]  # parameters of the game
+    free: Numbers  # the vector of `Priors` that they come from
+    latents: dict[str, Array]  # over rounds, on the real line
+
+
+class Details(NamedTuple):
+    joint: Array  # each pattern's log density, with that of its latents
+    pointwise: (
+        Array  # for each pair, the log probability of its action given all else that was seen
+    )
+    states: Numbers  # (pattern, state): log weights, given all but the actions
+    scores: Numbers  # (scene, state, type, seat): log probabilities of hidden types
+
+
+class _Terms(NamedTuple):
+    whole: Array  # (cell, state)
+    bare: Array  # the same without the actions
+    weights: Array  # (pattern, state)
+    scores: Array
+    checks: dict[Rule, Check]
 
 
 class Likelihood:
-    """Each round is an independent draw of the world and of every agent's noise."""
+    """Given the subjects' levels, each round is an independent draw of the world and the agents."""
 
     def __init__(
         self,
         game: Game,
-        agent: Any,
+        agent: Callable[..., Any],
         world: Outline,
-        types: Observed,
-        actions: Observed,
-        fitted: Collection[str],
+        seen: Observations,
+        priors: Priors,
+        resolution: float | None,
     ) -> None:
-        self._game, self._model = game, agent
+        self.game, self.model, self.seen, self._agents = game, agent, seen, world.agents
         self.notes: list[str] = []
-        self.hidden = bool((actions.seen & ~types.seen).any())
-        _refuse_unfittable(game, agent, self.hidden, fitted)
-        self._types = types._replace(values=_in_dtype(types.values, world.types.dtype))
-        self._agent = AgentDensity(game, agent, self._types.values[0], actions.values[0])
+        self.hidden = bool((seen.actions.seen & ~seen.types.seen).any())
+        self.types = _in_dtype(seen.types.values, world.types.dtype)
+        actions = tidied(seen.actions.values, resolution) if resolution else seen.actions.values
+        self.density = AgentDensity(
+            game, agent, Choice(np.int64(0), self.types[0], actions[0]), resolution
+        )
         self._world = None
-        if self.hidden or world.read & set(fitted):
-            self._world = WorldDensity(game, world, complete=bool(types.seen.all()))
+        if self.hidden or world.read & set(priors.params):
+            complete = bool((np.bincount(seen.rounds.codes, seen.types.seen) == world.agents).all())
+            always = {name: bool(site.seen.all()) for name, site in seen.sites.items()}
+            self._world = WorldDensity(
+                game, world, complete, int(seen.seats.codes.max()) + 1, always
+            )
         else:
             self.notes.append("The world reads no fitted parameter, so the types count as given.")
         self.latents = self._world.latents if self._world else {}
-        by_round = bool(self._world and (self.latents or not self._world.listed))
-        alike = self._agent.alike and (not self._world or self._world.alike)
-        rounds, self.pattern = collapse(types, actions, alike=alike, by_round=by_round)
-        self.data = Data(
-            rounds,
-            self._types.values,
-            actions.values,
-            self._candidates(by_round),
-            game.params.copy(),
-            self._solve_policies(fitted),
+        self._check_sizes(world)
+
+        scenes, observed = self._scenes()
+        alike = self.density.alike and (
+            not self._world or (self._world.alike and self._world.listed)
         )
-        self._refuse_large()
-        if isinstance(game.actions, Interval) and self._agent.site is None:
-            self.notes.append("Each action counts for the nearest point of its Interval's grid.")
+        self.subjects = len(seen.subjects.names) if seen.subjects and priors.varies else 1
+        self.rows = Cells(
+            scenes[seen.rounds.codes],
+            seen.seats.codes * (not alike),
+            seen.subjects.codes if seen.subjects and priors.varies else 0 * seen.seats.codes,
+            seen.types.codes,
+            seen.actions.codes,
+        )
+        rounds, self.pattern, self.pair = collapse(seen.rounds.codes, self.rows)
+        candidates = self._candidates(scenes.max() + 1)
+        self._refuse_large(rounds, candidates)
+        self.index = np.arange(self.rows.seat.max() + 1) * (not self.density.alike)
+        values = Choice(self.index, self.types, actions)
+        self.agent = AgentTerms(game, agent, self.density, priors, rounds, values)
+        self._data = Data(rounds, self.agent.cases, candidates, observed, game.params.copy())
 
     @property
-    def program(self) -> Program:
-        return self._agent.program
+    def data(self) -> Data:
+        return self._data._replace(cases=self.agent.cases)
 
-    def _candidates(self, by_round: bool) -> np.ndarray | None:
-        codes, values = self._types
+    def _check_sizes(self, world: Outline) -> None:
+        """A round may be larger than the game where nobody's type or play depends on its size."""
+        seen, agents, strategic = self.seen, world.agents, bool(self.density.program.tables)
+        sized = strategic or self.game.strategy is not truthful
+        if (row := int(seen.seats.codes.argmax())) and seen.seats.codes[row] >= agents:
+            paired = agents == 2 and not world.independent and self.game.strategy is truthful
+            if not self.density.alike or (self._world and not self._world.alike):
+                reason = "its world or its agent may treat each place differently"
+            elif sized and not paired:
+                reason = "its strategy or its agent is worked out for that number"
+            else:
+                reason = ""
+            if reason:
+                raise ValueError(
+                    f"Round {seen.rounds.names[seen.rounds.codes[row]]} has "
+                    f"{seen.seats.codes[row] + 1} participants (see {seen.where(row)}), more than "
+                    f"the world's {agents}, and {reason}. If it takes several columns to tell "
+                    'rounds apart, list them all under "round". Otherwise build the game for that '
+                    "many agents, and fit each size of round on its own."
+                )
+            if sized:
+                self.notes.append("In larger rounds, each is taken to play against one other.")
+        elif sized and (short := int((np.bincount(seen.rounds.codes) < agents).sum())):
+            self.notes.append(
+                f"All play as in a game of {agents}, also in the {plural(short, 'round')} with "
+                "fewer participants."
+            )
+
+    def _scenes(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Each round's scene, and each scene's observed sites."""
+        rounds, sites = len(self.seen.rounds.names), self.seen.sites if self._world else {}
+        if self._world and (self.latents or not self._world.listed):
+            scenes = np.arange(rounds)
+        else:
+            codes = np.stack([np.zeros(rounds, int), *(site.codes for site in sites.values())], 1)
+            scenes = unique_rows(codes)[1]
+        firsts = np.unique(scenes, return_index=True)[1]
+        values = {k: np.where(site.seen, site.decoded(), np.nan) for k, site in sites.items()}
+        return scenes, {name: own[firsts] for name, own in values.items()}
+
+    def _candidates(self, scenes: int) -> np.ndarray | None:
         if self._world is None:
             return None
-        if not self._world.listed:
-            return values[np.maximum(codes, 0)][:, None]
-        every = np.broadcast_to(np.arange(len(values))[:, None], (len(values), codes.shape[1]))
-        return values[every][None].repeat(len(codes) if by_round else 1, axis=0)
+        if self._world.listed:
+            every = np.arange(len(self.types))[:, None]
+            return self.types[np.broadcast_to(every, (scenes, len(every), self._agents))]
+        row, agent = np.divmod(self.rows.seat, self._agents)
+        codes = np.zeros((scenes, self._world.rows, self._agents), int)
+        codes[self.rows.scene, row, agent] = self.rows.type
+        return self.types[codes]
 
-    def _solve_policies(self, fitted: Collection[str]) -> Tables:
-        if not self._agent.program.tables:
-            return {}
-        if fitted:
-            raise ModelError(
-                "A PolicyAgent is solved on the host at fixed parameters, so only gamma can be "
-                f"fitted with it. Remove the priors on {sorted(fitted)}."
-            )
-        policies = Policies(self._game, self._model, self._game.params, Cache())
-        solved = solve_levels(policies)
-        self.notes += [
-            f"Policies are interpolated between {SOLVED_LEVELS} levels.",
-            *policies.notes,
-        ]
-        return solved
-
-    def _refuse_large(self) -> None:
-        rounds, candidates = self.data.rounds, self.data.candidates
-        known, hidden = (len(cells.agent) if cells else 0 for cells in rounds[:2])
-        pairs = known + hidden * len(self.data.types)
-        terms = pairs * self._agent.states
+    def _refuse_large(self, rounds: Collapsed, candidates: np.ndarray | None) -> None:
+        known, hidden = (len(cells.seat) if cells else 0 for cells in rounds[:2])
+        cases = known + hidden * len(self.types)
+        terms = cases * self.density.states
         if self._world and candidates is not None:
-            terms += self._world.states * (pairs + len(rounds.repeats) + candidates.size)
+            terms += self._world.states * (cases + len(rounds.pairs.cell) + candidates.size)
         if terms > MAX_TERMS:
             raise ModelError(
                 f"The likelihood has {terms:.1e} terms, and the limit is {MAX_TERMS:.1e}. Fit "
                 f"fewer rounds, or give the agent and the world fewer states. {HINT}"
             )
 
-    def __call__(self, gamma: Array, fitted: Any, latents: Any, data: Data) -> tuple[Any, ...]:
-        """For each pattern, the log density of its observations and of its latents; and faults."""
-        params, rounds = data.params | fitted, data.rounds
-        act = partial(self._agent, gamma, between_levels(data.solved, gamma), params)
-        checks: dict[str, Any] = {}
-        scores, weights = None, jnp.zeros((1, 1))
+    def _terms(self, point: Point, data: Data) -> _Terms:
+        params: Arrays = data.params | point.fitted
+        rounds, cases = data.rounds, data.cases
+        logs, own_checks = self.agent(point.levels, point.free, params, cases)
+        scores, weights, checks = jnp.zeros((1, 1, 1, 1)), jnp.zeros((1, 1)), dict[Rule, Check]()
         if self._world:
-            scores, weights, checks = jax.vmap(self._world, (None, 0, 0))(
-                params, latents, data.candidates
+            each_scene = jax.vmap(self._world, (None, 0, 0, 0))
+            scores, weights, checks = each_scene(
+                params, point.latents, data.observed, data.candidates
             )
-        terms = []
-        for cells, score in (rounds.known, self._known), (rounds.hidden, self._hidden):
-            if cells:
-                term, own_checks = score(cells, act, scores, data)
-                terms.append(term)
-                checks |= {f"{len(terms)}{message}": f for message, f in own_checks.items()}
-        by_cell = jnp.concatenate(terms)  # over (cell, state)
-        if rounds.counts is None:
-            by_pattern = jnp.pad(by_cell, ((0, 1), (0, 0)))[rounds.members].sum(1)
-        else:
-            by_pattern = rounds.counts @ by_cell
-        joint = jax.nn.logsumexp(weights + by_pattern, axis=1)
-        of_latents = jax.nn.logsumexp(weights, axis=1) if self.latents else jnp.zeros_like(joint)
-        return joint - of_latents, of_latents, checks
+        whole, bare = [], []
+        if cells := rounds.known:
+            bare.append(jnp.zeros((len(cells.seat), 1)))
+            if self._world:
+                row, agent = jnp.divmod(cells.seat, self._agents)
+                bare[0] = scores[cells.scene, :, cells.type if self._world.listed else row, agent]
+            whole.append(bare[0] + jnp.where(cells.action >= 0, logs[cases.of_known], 0)[:, None])
+        if cells := rounds.hidden:
+            each_type = scores[cells.scene, :, :, cells.seat % self._agents]
+            whole.append(jax.nn.logsumexp(each_type + logs[cases.of_hidden][:, None], axis=-1))
+            bare.append(jnp.zeros_like(whole[-1]))
+        checks = checks | {
+            Rule(AFTER + at, rule.kind, rule.message): own
+            for at, (rule, own) in enumerate(sorted(own_checks.items()))
+        }
+        weights = weights[rounds.scene] if len(weights) > 1 else weights
+        return _Terms(jnp.concatenate(whole), jnp.concatenate(bare), weights, scores, checks)
 
-    def _known(self, cells: Cells, act: Any, scores: Any, data: Data) -> tuple[Array, Any]:
-        term, checks = jax.vmap(act)(
-            cells.agent, data.types[cells.type], data.actions[jnp.maximum(cells.action, 0)]
-        )
-        term = jnp.where(cells.action >= 0, term, 0)[:, None]
-        if self._world:
-            term += scores[cells.scene, :, cells.type * self._world.listed, cells.agent]
-        return term, checks
+    def __call__(self, point: Point, data: Data) -> tuple[Array, dict[Rule, Check]]:
+        """For each pattern, the log density of its observations and its latents; and the checks."""
+        terms = self._terms(point, data)
+        by_state = terms.weights + _by_pattern(terms.whole, data.rounds)
+        return jax.nn.logsumexp(by_state, axis=1), terms.checks
 
-    def _hidden(self, cells: Cells, act: Any, scores: Any, data: Data) -> tuple[Array, Any]:
-        over_types = jax.vmap(act, (None, 0, None))
-        term, checks = jax.vmap(over_types, (0, None, 0))(
-            cells.agent, data.types, data.actions[cells.action]
-        )
-        term = term[:, None] + scores[cells.scene, :, :, cells.agent]
-        return jax.nn.logsumexp(term, axis=-1), checks
-
-    def replicate(self, gammas: np.ndarray, fitted: Any, seed: np.random.SeedSequence) -> Any:
-        """Simulated actions over (draw, round, agent, ...). Types are kept unless one is hidden."""
-        types = self._types.values[np.maximum(self._types.codes, 0)]
-
-        def model(trace: TraceState, gamma: Array, inputs: Any) -> Any:
-            own = self._game.at(Params(inputs[0]))
-            held = steps.draw_world(trace, own).types if self.hidden else inputs[1]
-            return steps.act(trace, own, self._model, held, gamma, check=False)
-
-        program = Program(model, (self.data.params, types[0]), exact=False)
-
-        def kernel(gamma: Array, fitted: Any, random_bits: Array, fixed: Any) -> Any:
-            params, solved, types = fixed
-            trace = partial(program, gamma, between_levels(solved, gamma))
-            output = jax.vmap(lambda held, noise: trace((params | fitted, held), noise))(
-                types, random_bits
-            )
-            return output.result, output.checks
-
-        size = int(np.clip(CALL_NUMBERS // (types.size + len(types) * program.rows), 1, 64))
-        rng, compiled, found = np.random.default_rng(seed), None, []
-        for start in range(0, len(gammas), size):
-            some = np.arange(start, start + size) % len(gammas)
-            random_bits = rng.integers(
-                2**32, size=(size, len(types), program.rows), dtype=np.uint32
-            )
-            own = {name: values[some] for name, values in fitted.items()}
-            inputs = gammas[some], own, random_bits, (self.data.params, self.data.solved, types)
-            batched = jax.vmap(kernel, (0, 0, 0, None))
-            compiled = compiled or program.compile("replicate", batched, *inputs)
-            actions, checks = compiled(*inputs)
-            if any(check.broken.any() for check in checks.values()):
-                raise _earliest_failure(checks, gammas[some])
-            found.append(actions)
-        return np.concatenate(found)[: len(gammas)]
+    def details(self, point: Point, data: Data) -> tuple[Details, dict[Rule, Check]]:
+        terms, rounds = self._terms(point, data), data.rounds
+        joint = jax.nn.logsumexp(terms.weights + _by_pattern(terms.whole, rounds), axis=1)
+        whole, bare = jnp.maximum(terms.whole, FLOOR), jnp.maximum(terms.bare, FLOOR)
+        by_state = (terms.weights + _by_pattern(whole, rounds))[rounds.pairs.pattern]
+        without = by_state + (bare - whole)[rounds.pairs.cell]
+        pointwise = jax.nn.logsumexp(by_state, axis=1) - jax.nn.logsumexp(without, axis=1)
+        states = terms.weights + _by_pattern(bare, rounds)
+        seats = min(len(self.index), self._agents)
+        scores = terms.scores[..., :seats] if self.hidden else jnp.zeros(())
+        return Details(joint, pointwise, states, scores), terms.checks
 
 
-def _refuse_unfittable(game: Game, agent: Any, hidden: bool, fitted: Collection[str]) -> None:
-    if isinstance(agent, Population):
-        raise ModelError(
-            "A Population cannot be fitted, because its agents do not act independently. Fit an "
-            "agent, a function (type, gamma)."
-        )
-    if hidden and not isinstance(game.types, Finite):
-        raise ModelError(
-            "Hidden types can be summed out only if they are finite. Pass types= with a type for "
-            "every observed action, or declare the game's types as a pb.Finite."
-        )
-    game.replace(types=None).at(params := Params(game.params.copy()))
-    if moving := sorted(params.read & set(fitted)):
-        raise ModelError(
-            f"The Interval of actions would move as {moving} is fitted. Give it fixed ends."
-        )
+def _by_pattern(by_cell: Array, rounds: Collapsed) -> Array:
+    if rounds.counts is not None:
+        return rounds.counts @ by_cell
+    pairs = rounds.pairs
+    terms = pairs.times[:, None] * by_cell[pairs.cell]
+    return jax.ops.segment_sum(terms, pairs.pattern, len(rounds.repeats))
 
 
-def _in_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:
+def _in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Types as the world gives them, since agents may index with them."""
     if not np.allclose(cast := values.astype(dtype), values, rtol=1e-6, atol=0):
         raise ModelError(
             f"The world's types are of type {dtype}, but {values.tolist()[:8]} are not."
         )
     return cast
-
-
-def _earliest_failure(checks: Any, gammas: np.ndarray) -> ModelError:
-    by_draw = (jax.tree.map(itemgetter(at), checks) for at in range(len(gammas)))
-    return next(filter(None, map(first_failure, by_draw, gammas)))

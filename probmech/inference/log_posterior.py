@@ -1,156 +1,171 @@
 """Priors and a likelihood, as one density on the real vectors that NUTS moves through."""
 
 import math
-from collections.abc import Callable, Mapping
-from numbers import Real
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array
-from numpyro.distributions.transforms import biject_to
+from scipy.special import expit, logit
 
 from probmech.engine.jaxpr import queries
-from probmech.engine.tracing.compile_cache import LIGHT
+from probmech.engine.tracing.compile_cache import HEAVY, LIGHT, Compiled
 from probmech.engine.tracing.program import any_failed, first_failure, tracing
-from probmech.inference.likelihood import Data, Likelihood
-from probmech.inference.site_densities import IMPOSSIBLE, score
-from probmech.protocol import Floats, ModelError
+from probmech.inference import subjects
+from probmech.inference.likelihood import Data, Details, Likelihood, Point
+from probmech.inference.priors import LEVEL, SPREAD, Priors
+from probmech.inference.scoring import POSSIBLE, Numbers
+from probmech.inference.walls import within
+from probmech.protocol import Floats, Mask, ModelError
 
-Priors = dict[str, dist.Distribution]
-BATCH = 50
-
-
-def checked_priors(priors: Any, params: Mapping[str, Any]) -> tuple[Priors, float | None]:
-    """The priors in float64, and the level if it is held fixed."""
-    if not isinstance(priors, Mapping | None):
-        raise ValueError(f"priors must be a dict of names and distributions, got {priors!r}.")
-    given = {"gamma": dist.Uniform(0.0, 1.0), **(priors or {})}
-    level = given.pop("gamma") if isinstance(given["gamma"], Real) else None
-    if level is not None and not (0 <= level <= 1 and given):
-        raise ValueError(
-            f"A fixed gamma must be in [0, 1] and leave a parameter to fit, got {priors!r}."
-        )
-    shapes = {"gamma": (), **{name: np.shape(value) for name, value in params.items()}}
-    checked = {name: _checked(name, prior, shapes) for name, prior in given.items()}
-    if level is None:
-        ends = [getattr(checked["gamma"].support, f"{e}_bound", np.nan) for e in ("lower", "upper")]
-        if not 0 <= ends[0] < ends[1] <= 1:
-            raise ValueError("The prior on gamma must lie within [0, 1], as a Beta does.")
-    return checked, level
+BATCH = 25
 
 
-def _checked(name: str, prior: Any, shapes: Mapping[str, Any]) -> dist.Distribution:
-    if name not in shapes:
-        raise ValueError(f"priors has {name!r}, but only {list(shapes)} can be fitted.")
-    usable = isinstance(prior, dist.Distribution) and not prior.support.is_discrete
-    if not usable or isinstance(prior, dist.ImproperUniform | dist.Delta):
-        raise ValueError(
-            f"The prior on {name!r} must be a proper, continuous NumPyro distribution, got "
-            f"{prior!r}. To fix a parameter, set it in the game's params."
-        )
-    # Copies, since JAX would keep the user's own arrays in this precision for every other trace.
-    prior = jax.tree.map(lambda leaf: np.array(leaf, float), prior)
-    if prior.shape() not in ((), shapes[name]):
-        raise ValueError(
-            f"The prior on {name!r} has shape {prior.shape()}, but the game's value has shape "
-            f"{shapes[name]}. Declare the parameter with the shape that is to be fitted."
-        )
-    return prior if prior.shape() == shapes[name] else prior.expand(shapes[name])
+class Coordinates(NamedTuple):
+    """How a position stands for levels. This changes the shape that NUTS sees, and nothing else."""
+
+    flips: Numbers  # see `subjects`
+    walls: Numbers | None  # see `walls`
 
 
-class Evaluation(NamedTuple):
-    values: dict[str, Any]  # gamma and the fitted parameters
-    latents: dict[str, Any]  # on the real line
-    observed: Any  # log likelihood of each pattern, given its latents
-    joint: Any  # the same with the density of the latents
-    log_density: Any
-    failed: Any
+class Inputs(NamedTuple):
+    data: Data
+    coordinates: Coordinates
+
+
+class Draws(NamedTuple):
+    """What some positions stand for. Every array has a leading axis over them."""
+
+    values: dict[str, Floats]  # the level, the spread and the parameters, as far as they are fitted
+    points: Point
+    log_prior: Floats
 
 
 class Density:
-    """A position holds the fitted values in the order of `priors`, and then the latents."""
+    """A position holds the vector of `priors`, then any subjects' levels, and then the latents."""
 
-    def __init__(self, likelihood: Likelihood, priors: Priors, level: float | None) -> None:
-        self.likelihood, self.priors, self.level = likelihood, priors, level
-        self.data = likelihood.data
-        rounds = len(likelihood.pattern)
+    def __init__(self, likelihood: Likelihood, priors: Priors) -> None:
+        self.likelihood, self.priors = likelihood, priors
+        count, rounds = likelihood.subjects * priors.varies, len(likelihood.pattern)
+        self.of_subjects = slice(priors.size, priors.size + count)
+        self._latents = {name: (rounds, *shape) for name, shape in likelihood.latents.items()}
+        self.size = self.of_subjects.stop + sum(map(math.prod, self._latents.values()))
+        self.flips = np.zeros((2, count))
+        self.potential = jax.jit(self._potential)  # so that it is traced once for all its users
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take up the likelihood's data anew, as after its interpolation has been refined."""
+        self.walls = self.likelihood.agent.walls
+        if self.walls is not None and not self.priors.varies:  # in the coordinate of its prior
+            low, high = self.priors.ends(LEVEL)
+            self.walls = logit(((expit(self.walls) - low) / (high - low)).clip(0, 1))
         with tracing():
-            self._transforms = {name: biject_to(prior.support) for name, prior in priors.items()}
-            free = [self._transforms[k].inverse_shape(prior.shape()) for k, prior in priors.items()]
-            self._shapes = [*free, *((rounds, *shape) for shape in likelihood.latents.values())]
-            self.fitted_size = sum(map(math.prod, free))
-            self.size = sum(map(math.prod, self._shapes))
-            graph = jax.make_jaxpr(self._evaluate)(np.zeros(self.size), self.data)
+            self._data = jax.device_put(self.likelihood.data)
+            graph = jax.make_jaxpr(self.potential)(np.zeros(self.size), self.inputs)
         self._digest = queries.digest(graph)
-        self._compiled: Any = None
+        self._slope: Compiled | None = None
 
-    def _evaluate(self, position: Array, data: Data) -> tuple[Evaluation, Any]:
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes])
-        pieces = map(jnp.reshape, jnp.split(position, ends[:-1]), self._shapes)
-        values, log_prior = {}, jnp.zeros(())
-        for (name, transform), free in zip(self._transforms.items(), pieces, strict=False):
-            values[name] = value = transform(free)
-            log_prior += score(self.priors[name], value).sum()
-            log_prior += transform.log_abs_det_jacobian(free, value).sum()
-        latents = dict(zip(self.likelihood.latents, pieces, strict=True))
-        fitted = {name: value for name, value in values.items() if name != "gamma"}
-        gamma = jnp.asarray(values.get("gamma", self.level), float)
-        observed, of_latents, checks = self.likelihood(gamma, fitted, latents, data)
-        joint, failed = observed + of_latents, any_failed(checks)
-        total = log_prior + joint @ data.rounds.repeats
-        total = jnp.where(failed | ~(total > IMPOSSIBLE / 1e6), -jnp.inf, total)
-        return Evaluation(values, latents, observed, joint, total, failed), checks
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self._data, Coordinates(self.flips, self.walls))
 
-    def potential(self, position: Array, data: Data) -> Array:
-        return -self._evaluate(position, data)[0].log_density
-
-    def compile(self, purpose: str, kernel: Callable[..., Any], *examples: Any, **how: Any) -> Any:
-        """Equal models share a compilation, for all data sets that collapse to the same sizes."""
-        with tracing():
-            return self.likelihood.program.compile(
-                f"{purpose} {self._digest}", kernel, *examples, **how
+    def _decode(
+        self, position: Array, coordinates: Coordinates
+    ) -> tuple[dict[str, Array], Point, Array]:
+        (flips, walls), free = coordinates, position[: self.priors.size]
+        stretch: Array | float = 0.0
+        if walls is not None and not self.priors.varies:
+            level, stretch = within(free[:1], walls)
+            free = jnp.concatenate([level, free[1:]])
+        values, log_prior = self.priors(free)
+        log_prior += stretch
+        known = self.priors.fixed | values
+        levels = jnp.full(1, known[LEVEL], float)
+        if self.priors.varies:
+            population = subjects.shapes(known[LEVEL], known[SPREAD])
+            levels, log_levels = subjects.levels_at(
+                population, flips, position[self.of_subjects], walls
             )
+            log_prior += log_levels
+        latents, start = {}, self.of_subjects.stop
+        for name, shape in self._latents.items():
+            latents[name] = position[start : (start := start + math.prod(shape))].reshape(shape)
+        fitted = {name: values[name] for name in self.priors.params}
+        return values, Point(levels, fitted, free, latents), log_prior
 
-    def at(self, positions: Floats) -> Evaluation:
-        """The evaluation at each row of `positions`."""
+    def _potential(self, position: Array, inputs: Inputs) -> Array:
+        _, point, log_prior = self._decode(position, inputs.coordinates)
+        joint, checks = self.likelihood(point, inputs.data)
+        total = log_prior + joint @ inputs.data.rounds.repeats
+        return jnp.where(any_failed(checks) | ~(total > POSSIBLE), jnp.inf, -total)
 
-        def kernel(positions: Array, data: Data) -> Evaluation:
-            return jax.lax.map(lambda position: self._evaluate(position, data)[0], positions)
+    def slope(self, position: Floats) -> tuple[Floats, Floats]:
+        """The potential and its gradient."""
+        kernel = jax.value_and_grad(self.potential)
+        self._slope = self._slope or self.compile("gradient", kernel, position, self.inputs)
+        return self._slope(position, self.inputs)
 
-        rows = np.resize(positions, (-(-len(positions) // BATCH), BATCH, self.size))
-        purpose = f"evaluate {[*self.priors, *self.likelihood.latents]}"
-        self._compiled = self._compiled or self.compile(purpose, kernel, rows[0], self.data)
-        found = [self._compiled(batch, self.data) for batch in rows]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *found)
+    def compile(
+        self, purpose: str, kernel: Callable[..., Any], *examples: object, light: bool = False
+    ) -> Compiled:
+        """Equal models share a compilation, for all data sets that collapse to the same sizes."""
+        key = f"{purpose} {[*self.priors.distributions, *self._latents]} {self._digest}"
+        with tracing():
+            program = self.likelihood.density.program
+            return program.compile(key, kernel, *examples, options=LIGHT if light else HEAVY)
 
-    def from_prior(self, count: int, seed: np.random.SeedSequence) -> Floats:
-        """Positions whose fitted values are drawn from their priors."""
+    def decode(self, positions: Floats) -> Draws:
+        kernel, batches = jax.vmap(self._decode, (0, None)), _batches(positions, 20 * BATCH)
+        coordinates = self.inputs.coordinates
+        compiled = self.compile("decode", kernel, batches[0], coordinates, light=True)
+        found = [compiled(batch, coordinates) for batch in batches]
+        values, *rest = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *found)
+        return Draws({name: values[name] for name in self.priors.distributions}, *rest)
 
-        def kernel(random_bits: Array) -> Array:
-            keys = jax.random.split(jax.random.wrap_key_data(random_bits), len(self.priors))
-            free = [
-                self._transforms[name].inv(prior.sample(key, (count,))).reshape(count, -1)
-                for (name, prior), key in zip(self.priors.items(), keys, strict=True)
-            ]
-            return jnp.concatenate(free, axis=1)
+    def details(self, points: Point) -> Iterator[tuple[Details, Mask]]:
+        """The likelihood's details at some of `points` at a time, and where a check failed."""
 
-        random_bits = seed.generate_state(2)
-        fitted = self.compile(f"prior {count}", kernel, random_bits, options=LIGHT)(random_bits)
-        # A draw may round to the very end of its support.
-        fitted = np.nan_to_num(fitted, posinf=30, neginf=-30)
-        latents = np.random.default_rng(seed).uniform(-1, 1, (count, self.size - self.fitted_size))
-        return np.concatenate([fitted, latents], axis=1)
+        def one(point: Point, data: Data) -> tuple[Details, Array]:
+            details, checks = self.likelihood.details(point, data)
+            return details, any_failed(checks)
+
+        def kernel(points: Point, data: Data) -> tuple[Details, Array]:
+            return jax.lax.map(lambda point: one(point, data), points)
+
+        count, compiled = len(points.levels), None
+        purpose = f"details {self.likelihood.hidden} {len(self.likelihood.index)}"
+        for start, rows in zip(
+            range(0, count, BATCH), _batches(np.arange(count), BATCH), strict=True
+        ):
+            some = take(points, rows)
+            compiled = compiled or self.compile(purpose, kernel, some, self._data)
+            yield take(compiled(some, self._data), slice(count - start))
+
+    def joint(self, points: Point) -> tuple[Floats, Mask]:
+        """Each pattern's log density at each point, and where a check failed."""
+        parts = [(details.joint, failed) for details, failed in self.details(points)]
+        joint, failed = map(np.concatenate, zip(*parts, strict=True))
+        return joint, failed
 
     def explain(self, position: Floats) -> ModelError:
-        """The error for a position that is known to be at fault."""
+        """The error for a position at which a check is known to fail."""
+        draws = self.decode(position[None])
         with tracing():
-            found, checks = jax.jit(self._evaluate)(position, self.data)
-        values = {name: np.round(value, 6).tolist() for name, value in found.values.items()}
-        error = first_failure(checks, values.get("gamma", self.level))
+            point = take(draws.points, 0)
+            _, checks = jax.jit(self.likelihood)(point, self._data)
+        values = {name: np.round(value[0], 6).tolist() for name, value in draws.values.items()}
         return ModelError(
-            f"{error}\nThe priors allow {values}. Mend the model, or keep each prior within the "
-            "values that are legal."
+            f"{first_failure(checks, point.levels.mean())}\nThe priors allow {values}. Correct the "
+            "model, or keep each prior within the values that are legal."
         )
+
+
+def take(tree: Any, rows: int | slice | np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def _batches(rows: np.ndarray, size: int) -> np.ndarray:
+    return np.resize(rows, (-(-len(rows) // size), size, *rows.shape[1:]))

@@ -1,186 +1,279 @@
-"""Users' observed actions and types, from arrays, lists and tables."""
+"""Observed play: who did what in which round."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from probmech.core.numerics import ROUNDING
-from probmech.game.spaces import Finite, Interval, Space
-from probmech.inference.collapse import Observed
+from probmech.core.text import plural
+from probmech.game.spaces import Finite, Space
+from probmech.inference import entries, tables
+from probmech.inference.entries import Coded, Labels, Where
+from probmech.inference.tables import Rows
+from probmech.inference.world_density import Outline
 
-ROLES = ("round", "agent", "action", "type")
+MAX_ACTIONS = 2**21
+
+
+class Named(NamedTuple):
+    """Each row's position among `names`."""
+
+    codes: np.ndarray
+    names: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Named":
+        return Named(self.codes[rows], self.names)
+
+    def used(self) -> "Named":
+        present, codes = np.unique(self.codes, return_inverse=True)
+        return Named(codes, self.names[present])
 
 
 class Observations(NamedTuple):
-    types: Observed
-    actions: Observed
-    rounds: pd.Index
-    agents: pd.Index
-    dropped: int  # rounds in which nothing was seen
+    """A row for each participant of each round of whom something was seen, in order of rounds."""
+
+    rounds: Named
+    seats: Named
+    subjects: Named | None
+    types: Coded
+    actions: Coded
+    sites: dict[str, Coded]  # the world's observed sites, over rounds
+    seated: bool  # whether the table says who sat where
+    where: Where
+    notes: list[str]
 
 
 def read(
-    actions: Any, types: Any, columns: Any, spaces: tuple[Any, Any], shape: tuple[int, ...]
+    actions: object,
+    types: object,
+    columns: object,
+    labels: object,
+    spaces: tuple[Space | None, Space | None],
+    world: Outline,
 ) -> Observations:
-    """`spaces` are those of types and actions, and `shape` is that of one round's types."""
-    agents = shape[0]
-    if columns is not None or (isinstance(actions, pd.DataFrame) and "action" in actions):
-        if types is not None:
-            raise ValueError(
-                'A long table holds its own types: name them in columns={"type": ...}.'
-            )
-        actions, types = _widened(actions, {} if columns is None else columns, agents)
-    elif not (isinstance(actions, pd.DataFrame) and isinstance(types, pd.DataFrame)):
-        types = None if types is None else _table("types", types, agents).to_numpy()
-    actions = _table("actions", actions, agents)
-    types = np.full(actions.shape, None) if types is None else _aligned(types, actions)
-    held = _encode("types", types, spaces[0], shape[1:])
-    taken = _encode("actions", actions.to_numpy(object), spaces[1], None)
-    if not taken.seen.any():
+    """`spaces` are those of types and actions."""
+    shapes = tables.Shapes(world.agents, spaces[1].shape if spaces[1] else (), world.sites)
+    rows, notes = tables.rows_of(actions, types, columns, shapes), list[str]()
+    if world.returned in rows.cells and "type" not in rows.cells:
+        rows.cells["type"] = rows.cells.pop(world.returned)
+    of_types, of_actions = _labels(rows, labels, spaces, notes)
+    blank = np.full(len(rows.cells["action"]), None)
+    taken = entries.encode("action", rows.cells["action"], rows.where, spaces[1], of_actions)
+    held = entries.encode(
+        "type",
+        rows.cells.get("type", blank),
+        rows.where,
+        spaces[0],
+        of_types,
+        world.types.shape[1:],
+    )
+    weights = _weights(rows, taken.seen | held.seen)
+    if not (taken.seen & (weights > 0)).any():
         raise ValueError("Every action is missing, so there is nothing to fit.")
-    kept = (held.seen | taken.seen).any(1)
+    if missing := int((~taken.seen).sum()):
+        notes.append(f"Missing, and left out: {plural(missing, 'action')}.")
+
+    used = weights > 0
+    rounds = _rounds(rows, used, world, notes)
+    subjects = _named(rows, "subject", used, notes) if "subject" in rows.cells else None
+    seats = _seats(rows, used, world.agents) if "agent" in rows.cells else None
+    for noun, who in ("subject", subjects), ("agent", seats):
+        if who is not None:
+            _refuse_repeats(noun, who, rounds, used, rows.where)
+    by_round = "weight" in rows.cells and _counts_rounds(
+        weights, rounds, [held, taken], rows, world.independent
+    )
+    source, expanded = _expanded(weights, rounds, by_round)
+    if "weight" in rows.cells:
+        notes.append(f"Weights count {'whole rounds' if by_round else 'participants in a round'}.")
+    if seats is None:
+        places = np.arange(len(source)) - np.searchsorted(expanded.codes, expanded.codes)
+        placed = Named(places, np.arange(places.max() + 1))
+    else:
+        placed = seats.take(source)
+
+    sites = {}
+    for name in sorted(rows.cells.keys() - set(tables.KEYS)):
+        space = world.sites[name]
+        alike = isinstance(space, Finite) and space.size == len(held.values)
+        own = (of_types or of_actions) if alike else {}
+        coded = entries.encode(name, rows.cells[name], rows.where, space, own, ())
+        if not coded.seen.any():
+            raise ValueError(f"The column for the site {name!r} is empty. Fill it, or omit it.")
+        firsts = source[np.unique(expanded.codes, return_index=True)[1]]
+        sites[name] = _one_a_round(name, coded, rounds, rows.where).take(rounds.codes[firsts])
     return Observations(
-        held._replace(codes=held.codes[kept]),
-        taken._replace(codes=taken.codes[kept]),
-        actions.index[kept],
-        actions.columns,
-        int((~kept).sum()),
+        expanded,
+        placed,
+        subjects and subjects.take(source).used(),
+        held.take(source),
+        taken.take(source),
+        sites,
+        seats is not None,
+        lambda row: rows.where(source[row]),
+        notes,
     )
 
 
-def _table(role: str, given: Any, agents: int) -> pd.DataFrame:
-    """A row for each round, and a column for each agent."""
-    if isinstance(given, xr.DataArray) and {"round", "agent"} <= {*given.dims}:
-        given = given.transpose("round", "agent", ...)
-    if isinstance(given, pd.DataFrame):
-        rows, widths = given, {given.shape[1]}
-    else:
-        given = given.values if isinstance(given, xr.DataArray) else given
-        listed = _plain(given) if not isinstance(given, Mapping) else None
-        rows = listed if isinstance(listed, tuple) else ()
-        if agents == 1:
-            rows = tuple(row if isinstance(row, tuple) else (row,) for row in rows)
-        widths = {len(row) if isinstance(row, tuple) else 1 for row in rows}
-    if not len(rows) or widths != {agents}:
-        raise ValueError(
-            f"{role} must have a row for each round, and in it an entry for each of the world's "
-            f"{agents} agent(s); got {len(rows)} row(s) of width {sorted(widths)}. Write None or "
-            "NaN for what is missing. For a table with one row for each action, pass columns=."
-        )
-    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows), dtype=object)
+def _labels(
+    rows: Rows, given: object, spaces: tuple[Space | None, Space | None], notes: list[str]
+) -> tuple[Labels, Labels]:
+    """The labels of types and of actions. Those given serve types too, if these are the same."""
+    types, actions = spaces
+    if not isinstance(actions, Finite):
+        if given is not None:
+            raise ValueError(f"labels= is for a pb.Finite of actions, but they are {actions!r}.")
+        return entries.labels_of(types), {}
+    words = rows.order and all(isinstance(name, str) for name in rows.order)
+    if given is None and words and not actions.labels and len(rows.order or ()) == actions.size:
+        given = rows.order
+    of_actions = entries.labels_of(actions, given)
+    same = isinstance(types, Finite) and np.array_equal(types.values, actions.values)
+    of_types = of_actions if same and given is not None else entries.labels_of(types)
+    if entries.shifts_numbers(of_actions) or entries.shifts_numbers(of_types):
+        notes.append("Numbers in the table are read as labels, not as the values of those labels.")
+    return of_types, of_actions
 
 
-def _plain(value: Any) -> Any:
-    """Arrays and lists as nested tuples. What is masked becomes None."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
-
-
-def _aligned(types: Any, actions: pd.DataFrame) -> np.ndarray:
-    """Two tables are matched by their labels, and anything else by position."""
-    if types.shape != actions.shape:
-        raise ValueError(f"types has shape {types.shape}, but actions has shape {actions.shape}.")
-    if not isinstance(types, pd.DataFrame):
-        return types
-    if not types.index.equals(actions.index):
-        if not (types.index.is_unique and {*types.index} == {*actions.index}):
-            raise ValueError("types and actions must label their rounds alike, each round once.")
-        types = types.reindex(actions.index)
-    if not types.columns.equals(actions.columns) and {*types.columns} == {*actions.columns}:
-        types = types[actions.columns]
-    return types.to_numpy(object)
-
-
-def _widened(table: Any, columns: Any, agents: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """The actions and types of a table that has one row for each action."""
-    usable = isinstance(table, pd.DataFrame) and isinstance(columns, Mapping)
-    if not usable or any(role not in ROLES for role in columns):
-        raise ValueError(f"columns must map some of {ROLES} to columns of a pandas table.")
-    names = {role: role for role in ROLES if role in table or role in ("round", "action")}
-    names = {role: name for role, name in {**names, **columns}.items() if name is not None}
-    for role in {"round", "action", *names}:
-        if names.get(role) not in table:
+def _weights(rows: Rows, seen: np.ndarray) -> np.ndarray:
+    """How many times each row counts. One of which nothing was seen counts for nothing."""
+    weights = 1.0 * seen
+    if "weight" in rows.cells:
+        coded = entries.encode("weight", rows.cells["weight"], rows.where, None, {}, ())
+        weights *= coded.decoded()
+        if (bad := seen & (~coded.seen | (weights < 0) | (weights % 1 != 0))).any():
             raise ValueError(
-                f"The table has no column {names.get(role)!r}, only {[*table]}. Name the right one "
-                f"in columns={{{role!r}: ...}}."
+                f"In {rows.where(bad.argmax())}, the weight {rows.cells['weight'][bad.argmax()]!r} "
+                "is not a count. Give whole numbers from 0: shares do not say how much was seen."
             )
-    row, rounds = pd.factorize(table[names["round"]])
-    if "agent" in names:
-        seat, seats = _seats(table[names["agent"]], agents)
-    else:
-        seat, seats = pd.Series(row).groupby(row).cumcount().to_numpy(), pd.RangeIndex(agents)
-    if not len(table) or row.min() < 0 or seat.min() < 0:
-        raise ValueError("The table needs rows, each of which says its round and any agent.")
-    if (extra := pd.Series(row * agents + seat).duplicated() | (seat >= agents)).any():
+    if weights.sum() > MAX_ACTIONS:
         raise ValueError(
-            f"Round {rounds[row[extra.argmax()]]} lists an agent twice, or more than the world's "
-            f"{agents} agent(s)."
+            f"The data hold {weights.sum():,.0f} actions, and the limit is {MAX_ACTIONS:,}. Fit a "
+            "random sample of the rounds."
         )
-
-    def widen(role: str) -> pd.DataFrame:
-        cells = np.full((len(rounds), agents), None)
-        cells[row, seat] = table[names[role]].to_numpy(object)
-        return pd.DataFrame(cells, rounds, seats, dtype=object)
-
-    return widen("action"), widen("type") if "type" in names else None
+    return weights.astype(int)
 
 
-def _seats(labels: pd.Series, agents: int) -> tuple[np.ndarray, pd.Index]:
-    """Numbers from 0 are the world's own. Other labels take its places in sorted order."""
-    if pd.api.types.is_numeric_dtype(labels) and labels.isin(range(agents)).all():
-        return labels.to_numpy(int), pd.RangeIndex(agents)
-    seat, seats = pd.factorize(labels, sort=True)
-    if len(seats) != agents:
+def _named(rows: Rows, key: str, used: np.ndarray, notes: list[str]) -> Named:
+    cells = rows.cells[key]
+    parts = [cells]
+    if isinstance(cells[0], tuple):
+        parts = [entries.as_cells(part) for part in zip(*cells, strict=True)]
+    codes, names, respelt = zip(*map(entries.identify, parts), strict=True)
+    if (blank := used & (np.min(codes, axis=0) < 0)).any():
         raise ValueError(
-            f"The table names {len(seats)} agent(s), but the world has {agents}. If different "
-            'people fill its places in each round, pass columns={"agent": None}.'
+            f"In {rows.where(blank.argmax())}, the {key} is blank or marked as missing. Fill it "
+            "in, as merged cells need, or drop the row if it holds a total or a remark."
         )
-    return seat, seats
-
-
-def _encode(role: str, cells: np.ndarray, space: Space | None, shape: Any) -> Observed:
-    codes, distinct = pd.factorize(np.fromiter(map(_plain, cells.ravel()), object, cells.size))
-    values = [_numbers(role, entry, space) for entry in distinct]
-    present = np.array([not np.isnan(value).all() for value in values], bool)
-    values = [value for value, found in zip(values, present, strict=True) if found]
-    shape = space.shape if space else values[0].shape if values and shape is None else shape or ()
-    for value in values:
-        if value.shape != shape or not np.isfinite(value).all():
+    for own, known in zip(codes, names, strict=True):
+        if (row := entries.odd_one(np.where(used, own, -1), known)) is not None:
             raise ValueError(
-                f"{role} has the entry {value.tolist()}, but each must be finite and of shape "
-                f"{shape}, or missing as a whole."
+                f"In {rows.where(row)}, the {key} is {known[own[row]]!r}, but in every other row "
+                "it is a number. Give it a number too, or drop the row if it holds a total."
             )
-    position = np.full(len(distinct) + 1, -1)  # the last is for pandas' code of a missing value
-    if isinstance(space, Finite):
-        position[:-1][present] = [_position(role, value, space) for value in values]
-        return Observed(position[codes].reshape(cells.shape), space.values.copy())
-    position[:-1][present] = np.arange(len(values))
-    found = np.array(values or [np.zeros(shape)])
-    if isinstance(space, Interval) and values:
-        slack = ROUNDING * (abs(space.low) + abs(space.high))
-        for outside in found[(found < space.low - slack) | (found > space.high + slack)]:
-            raise ValueError(f"{role} has the entry {outside:g}, which is outside {space!r}.")
-    return Observed(position[codes].reshape(cells.shape), found)
+    if sum(respelt):
+        spellings = plural(sum(respelt), "spelling")
+        notes.append(f"Joined to a {key} that differs only in spaces or letter case: {spellings}.")
+    if len(parts) == 1:
+        return Named(codes[0], names[0])
+    joint = pd.MultiIndex.from_arrays(codes).factorize()[0]
+    firsts = np.unique(joint, return_index=True)[1]
+    return Named(joint, entries.as_cells("/".join(map(str, key)) for key in cells[firsts]))
 
 
-def _numbers(role: str, entry: Any, space: Space | None) -> np.ndarray:
-    labels = getattr(space, "labels", None) or ()
-    if isinstance(entry, str) and entry in labels:
-        return np.array(space.values[labels.index(entry)], float)  # type: ignore[union-attr]
-    try:
-        if not (isinstance(entry, str) and labels):
-            return np.array(entry, float)
-    except (TypeError, ValueError):
-        pass
-    known = f"or one of {list(labels)}" if labels else "and the game's space has no labels="
-    raise ValueError(f"{role} has the entry {entry!r}, which is not a number {known}.")
+def _rounds(rows: Rows, used: np.ndarray, world: Outline, notes: list[str]) -> Named:
+    if "round" in rows.cells:
+        return _named(rows, "round", used, notes)
+    if not world.independent:
+        raise ValueError(
+            "The table has no column 'round', and this world ties the agents of a round together. "
+            "Name it in columns={'round': ...}, or pass None there if each row is its own round."
+        )
+    return Named(np.arange(len(used)), np.arange(len(used)))
 
 
-def _position(role: str, value: np.ndarray, space: Finite) -> int:
-    gaps = abs(space.values - value).reshape(space.size, -1).max(1)
-    if gaps.min() > ROUNDING * abs(space.values * 1.0).max():
-        raise ValueError(f"{role} has the entry {value.tolist()}, which is not in {space!r}.")
-    return int(gaps.argmin())
+def _seats(rows: Rows, used: np.ndarray, agents: int) -> Named:
+    """Numbers from 0 are the world's own. Other names take its places in sorted order."""
+    if rows.seats is not None:
+        return Named(rows.cells["agent"], rows.seats)
+    named = _named(rows, "agent", used, [])
+    present = np.unique(named.codes[used])
+    keys = pd.to_numeric(named.names[present], errors="coerce")
+    places = np.zeros(len(named.names) + 1, int)
+    if np.isin(keys, range(agents)).all():
+        places[present] = keys
+        return Named(places[named.codes], np.arange(agents))
+    if len(present) != agents:
+        raise ValueError(
+            f"The table names {len(present)} agent(s), but the world has {agents} places. If these "
+            'are people, and not places, pass that column as "subject", with "agent": None.'
+        )
+    if np.isnan(keys).any():
+        keys = [*map(entries.spelling, named.names[present])]
+    ordered = present[np.argsort(keys)]
+    places[ordered] = np.arange(agents)
+    return Named(places[named.codes], named.names[ordered])
+
+
+def _refuse_repeats(noun: str, who: Named, rounds: Named, used: np.ndarray, where: Where) -> None:
+    keys = np.where(used, rounds.codes * len(who.names) + who.codes, -1 - np.arange(len(used)))
+    if (again := pd.Series(keys).duplicated().to_numpy()).any():
+        row = int(again.argmax())
+        raise ValueError(
+            f"Round {rounds.names[rounds.codes[row]]} lists the {noun} "
+            f"{who.names[who.codes[row]]} twice, in {where(int((keys == keys[row]).argmax()))} and "
+            f"{where(row)}. Drop the repeat; or if it takes several columns to tell rounds apart, "
+            'list them all, as in columns={"round": ["session", "period"]}.'
+        )
+
+
+def _counts_rounds(
+    weights: np.ndarray, rounds: Named, seen: list[Coded], rows: Rows, independent: bool
+) -> bool:
+    """Whether a weight says how often a round occurred, or else how many in it did the same."""
+    used = np.flatnonzero(weights)
+    table = pd.DataFrame(np.c_[rounds.codes, seen[0].codes, seen[1].codes, weights][used])
+    uneven = (table.groupby(0)[3].transform("nunique") > 1).to_numpy()
+    people = {"agent", "subject"} & rows.cells.keys()
+    if uneven.any() and people:
+        raise ValueError(
+            f"The round of {rows.where(used[uneven.argmax()])} has rows with different weights. "
+            f"The table names each {min(people)}, so a weight counts whole rounds: give all rows "
+            "of a round the same one."
+        )
+    if uneven.any():
+        return False
+    # A tally of a round's participants would not list one action twice.
+    if people or independent or table.duplicated().any() or weights.max() == 1:
+        return True
+    raise ValueError(
+        f"The weight in {rows.where(int(weights.argmax()))} could count whole rounds, or "
+        'participants in one round. For rounds, number their places in an "agent" column. For '
+        "participants, repeat the rows: table.loc[table.index.repeat(counts)]."
+    )
+
+
+def _expanded(weights: np.ndarray, rounds: Named, by_round: bool) -> tuple[np.ndarray, Named]:
+    """The row that each participant comes from, in order of rounds, and those rounds."""
+    source = np.arange(len(weights)).repeat(weights)
+    copy = np.arange(len(source)) - np.searchsorted(source, source)
+    keys = rounds.codes[source] * weights.max() + (copy if by_round else 0)
+    order = np.argsort(keys, kind="stable")
+    distinct, codes = np.unique(keys[order], return_inverse=True)
+    return source[order], Named(codes, rounds.names[distinct // weights.max()])
+
+
+def _one_a_round(name: str, coded: Coded, rounds: Named, where: Where) -> Coded:
+    """A site's value in each round. It may be given in only some of the round's rows."""
+    rows = np.flatnonzero(coded.seen & (rounds.codes >= 0))
+    witness = np.zeros(len(rounds.names), int)
+    witness[rounds.codes[rows[::-1]]] = rows[::-1]
+    values = coded.decoded()
+    if (differs := values[rows] != values[witness[rounds.codes[rows]]]).any():
+        row = rows[differs.argmax()]
+        raise ValueError(
+            f"Round {rounds.names[rounds.codes[row]]} has two values of {name}, in "
+            f"{where(witness[rounds.codes[row]])} and {where(row)}. A round has only one."
+        )
+    given = np.isin(np.arange(len(witness)), rounds.codes[rows])
+    return Coded(np.where(given, coded.codes[witness], -1), coded.values)

@@ -2,46 +2,28 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from probmech.core import text
+from probmech.core import chains, doubts, text
 from probmech.core.provenance import record
-from probmech.report import chains, generic
+from probmech.report import generic
 from probmech.report.reading import notes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-GROUPS = {"posterior", "prior", "sample_stats", "observed_data", "checks"}
-HIGHEST_R_HAT = 1.01
 MIN_EFFECTIVE = 400
-MISFIT = 0.01  # a two-sided p-value, shared among the statistics
 _MAX_PANELS = 6
 
 
-def _is_whole(result: Any) -> bool:
-    """Whether this is still a fit, with all its groups and draws."""
-    return set(getattr(result, "children", ())) >= GROUPS and "draw" in result["posterior"].dims
-
-
-def _scalars(group: Any) -> dict[str, np.ndarray]:
-    """The draws over (chain, draw) of each entry of each variable, with the level first."""
-    found = {}
-    for name, array in sorted(group.data_vars.items(), key=lambda item: item[0] != "gamma"):
-        array = array.transpose(..., "chain", "draw", missing_dims="ignore")
-        for entry in np.ndindex(array.shape[: -1 - ("chain" in array.dims)]):
-            found[f"{name}{list(entry) or ''}"] = chains.chains_of(array[entry])
-    return found
-
-
-def summary(result: Any, *, rows: int | None = 40) -> str:
-    if not _is_whole(result):
+def summary(result: xr.DataTree, *, rows: int | None = 40) -> str:
+    if not doubts.is_whole(result):
         return generic.summary(result, rows=rows)
-    draws = _scalars(result["posterior"])
+    draws = doubts.shared(result["posterior"])
     sizes = {name: chains.effective_size(values) for name, values in draws.items()}
     r_hats = {name: chains.r_hat(values) for name, values in draws.items()}
     cells = [
@@ -56,10 +38,11 @@ def summary(result: Any, *, rows: int | None = 40) -> str:
         ]
         for name, values in draws.items()
     ]
-    warnings = [*_of_chains(result, sizes, r_hats), *_of_data(result, draws), *_of_misfit(result)]
-    remarks = text.fields([("Warning", warning) for warning in warnings] + notes_of(result))
+    found = doubts.of_fit(result)
+    warnings = [*(doubt.sentences for doubt in found), *_lesser_warnings(result, sizes)]
+    remarks = text.fields([("Warning", warning) for warning in warnings] + notes_of(result.dataset))
     parts = [
-        _headline(result, draws),
+        _headline(result, draws, found),
         text.table(["posterior of", "mean", "sd", "5%", "95%", "ESS", "R-hat"], cells, rows),
         _check_table(result["checks"], rows),
         remarks,
@@ -67,105 +50,85 @@ def summary(result: Any, *, rows: int | None = 40) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _headline(result: Any, draws: dict[str, np.ndarray]) -> str:
+def _headline(result: xr.DataTree, draws: dict[str, np.ndarray], found: list[doubts.Doubt]) -> str:
     actions, diverging = result["observed_data"]["action"], result["sample_stats"]["diverging"]
-    parts = [dim for dim in actions.dims if dim not in ("round", "agent")]
-    count, length = chains.chains_of(diverging).shape
-    level = ""
-    if "gamma" in draws:
-        low, high = np.quantile(draws["gamma"], [0.05, 0.95])
-        level = f"γ is in {text.bracket(low, high)} with posterior probability 90%. "
-    return text.paragraph(
-        f"{level}Fitted to {text.plural(int(actions.notnull().any(parts).sum()), 'action')} in "
-        f"{text.plural(actions['round'].size, 'round')} by NUTS: {text.plural(count, 'chain')} of "
+    parts = [dim for dim in actions.dims if dim not in ("observation", "round", "agent")]
+    rounds = record(result.dataset).get("rounds") or actions["round"].size
+    count, length = chains.chains_of(result["sample_stats"].data_vars["diverging"]).shape
+    sentences = [*_levels(result, draws)]
+    if found:
+        sentences.append(f"Do not rely on this fit: {'; '.join(doubt.finding for doubt in found)}.")
+    sentences.append(
+        f"Fitted to {text.plural(int(actions.notnull().any(parts).sum()), 'action')} in "
+        f"{text.plural(rounds, 'round')} by NUTS: {text.plural(count, 'chain')} of "
         f"{text.plural(length, 'draw')}, with {text.plural(int(diverging.sum()), 'divergence')}."
     )
+    return text.paragraph(" ".join(sentences))
 
 
-def _check_table(checks: Any, rows: int | None) -> str:
+def _levels(result: xr.DataTree, draws: dict[str, np.ndarray]) -> Iterator[str]:
+    own = result["posterior"].data_vars.get(doubts.OF_SUBJECTS)
+    if "gamma" in draws:
+        interval = text.bracket(*np.quantile(draws["gamma"], [0.05, 0.95]))
+        name = "γ" if own is None else "The population's mean level γ"
+        yield f"{name} is in {interval} with posterior probability 90%."
+        if "lambda" in draws:
+            low, high = np.quantile(draws["lambda"], [0.05, 0.95])
+            ends = text.digits(low, 3, up=False), text.digits(high, 3, up=True)
+            yield f"The logit precision λ is in [{ends[0]}, {ends[1]}] per unit of utility."
+    if own is not None:
+        means = _subject_means(own)
+        yield (
+            f"The levels of the {text.plural(len(means), 'subject')} have posterior means from "
+            f"{means.min():.3g} to {means.max():.3g}."
+        )
+
+
+def _subject_means(levels: xr.DataArray) -> np.ndarray:
+    return levels.mean([dim for dim in levels.dims if dim != "subject"]).values.ravel()
+
+
+def _check_table(checks: xr.DataTree | xr.DataArray, rows: int | None) -> str:
     low, high = _predicted_quantiles(checks, [0.05, 0.95])
-    columns = checks["statistic"].values, checks["observed"].values, low, high, checks["p_value"]
+    names, observed, p_values = (
+        np.asarray(checks[k]) for k in ("statistic", "observed", "p_value")
+    )
     cells = [
         [text.shorten(name), f"{seen:.4g}", f"{below:.4g} to {above:.4g}", f"{float(p):.3f}"]
-        for name, seen, below, above, p in zip(*columns, strict=True)
+        for name, seen, below, above, p in zip(names, observed, low, high, p_values, strict=True)
     ]
     return text.table(["predictive check", "observed", "predicted (90%)", "p-value"], cells, rows)
 
 
-def _predicted_quantiles(checks: Any, levels: list[float]) -> np.ndarray:
+def _predicted_quantiles(checks: xr.DataTree | xr.DataArray, levels: list[float]) -> np.ndarray:
     predicted = checks["predicted"].transpose(..., "statistic").values
     return np.quantile(predicted.reshape(-1, predicted.shape[-1]), levels, axis=0)
 
 
-def _of_chains(result: Any, sizes: dict[str, float], r_hats: dict[str, float]) -> Iterator[str]:
-    if result["sample_stats"]["diverging"].any():
-        yield (
-            "Steps diverged, so the draws may miss part of the posterior. Raise target_accept. If "
-            "the data rule out some values of a parameter, let its prior exclude them too."
-        )
-    if unmixed := [name for name, r_hat in r_hats.items() if r_hat > HIGHEST_R_HAT]:
-        yield (
-            f"The chains disagree on {_names(unmixed)} (R-hat above {HIGHEST_R_HAT}). Raise draws "
-            "and warmup. If hidden states can swap their names, let a prior tell them apart."
-        )
+def _lesser_warnings(result: xr.DataTree, sizes: dict[str, float]) -> Iterator[str]:
     if thin := [name for name, size in sizes.items() if not size >= MIN_EFFECTIVE]:
-        yield f"Fewer than {MIN_EFFECTIVE} effective draws of {_names(thin)}. Raise draws."
+        yield f"Fewer than {MIN_EFFECTIVE} effective draws of {doubts.listed(thin)}. Raise draws."
+    if ignored := [name for name in record(result.dataset).get("ignored", ()) if name != "gamma"]:
+        yield f"The likelihood is flat in {doubts.listed(ignored)}, so the prior decides there."
 
 
-def _of_data(result: Any, draws: dict[str, np.ndarray]) -> Iterator[str]:
-    if "gamma" in draws:
-        spread, error = (
-            float(result["prior"]["gamma"].std()),
-            float(result["checks"]["gamma_error"]),
-        )
-        cure = "Fix a parameter, or observe types, more rounds or more agents in each round."
-        if error == math.inf:
-            yield (
-                "γ is not identified: other values of it fit the data just as well, so its "
-                f"interval rests on the priors, whatever R-hat says. {cure}"
-            )
-        elif error > spread or draws["gamma"].std() > 0.8 * spread:
-            yield f"γ is weakly identified: its interval rests largely on the priors. {cure}"
-    if ignored := [name for name in record(result).get("ignored", ()) if name != "gamma"]:
-        yield f"The likelihood is flat in {_names(ignored)}, so the prior decides there."
-
-
-def _misfits(checks: Any) -> np.ndarray:
-    p = checks["p_value"].values
-    # Among few simulated data sets a p-value of 0 is no surprise, so the gap must be large too.
-    predicted = checks["predicted"].transpose(..., "statistic").values.reshape(-1, len(p))
-    far = abs(checks["observed"].values - predicted.mean(0)) > 3 * predicted.std(0)
-    return far & (2 * np.minimum(p, 1 - p) < MISFIT / len(p))
-
-
-def _of_misfit(result: Any) -> Iterator[str]:
-    checks = result["checks"]
-    if missed := checks["statistic"].values[_misfits(checks)].tolist():
-        yield (
-            f"The model does not reproduce the {_names(missed)}. Change the world or the agent "
-            "before you trust γ or a robustness that follows from it."
-        )
-
-
-def _names(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(text.shorten, names[:5])) + more
-
-
-def plot(result: Any, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.DataTree, *, ax: "Axes | None" = None) -> "Figure":
     from probmech.report import style
 
-    if not _is_whole(result):
+    if not doubts.is_whole(result):
         return generic.plot(result, ax=ax)
-    draws, prior = _scalars(result["posterior"]), _scalars(result["prior"])
+    draws, prior = doubts.shared(result["posterior"]), doubts.shared(result["prior"])
     names = list(draws)[:_MAX_PANELS]
     if ax is not None:
         _marginal(ax, names[0], draws[names[0]], prior.get(names[0]))
         return style.canvas(ax)[0]
     checks = result["checks"]
     # Misfits come first, then the last statistics, which concern agreement.
-    shown = np.lexsort([-np.arange(checks.sizes["statistic"]), ~_misfits(checks)])[:2]
-    count = len(names) + len(shown)
+    shown = np.lexsort([-np.arange(checks.sizes["statistic"]), ~doubts.misfits(checks)])[:2]
+    own = result["posterior"].data_vars.get(doubts.OF_SUBJECTS)
+    has_subjects = own is not None and "subject" in own.dims
+    shown = shown[: 1 if len(names) + has_subjects == 5 else 2]  # rather than start another row
+    count = len(names) + len(shown) + has_subjects
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure, axes = style.panels(rows, columns, size=(4.2 * columns, 3.2 * rows))
@@ -173,6 +136,8 @@ def plot(result: Any, *, ax: "Axes | None" = None) -> "Figure":
         _marginal(panel, name, draws[name], prior.get(name))
     for panel, at in zip(axes[len(names) :], shown, strict=False):
         _check(panel, checks.to_dataset().isel(statistic=at))
+    if own is not None and has_subjects:
+        _subjects(axes[count - 1], own)
     for panel in axes[0], axes[len(names)]:
         panel.legend(frameon=False, fontsize="small")
     for unused in axes[count:]:
@@ -192,7 +157,23 @@ def _marginal(ax: "Axes", name: str, draws: np.ndarray, prior: np.ndarray | None
         coarse = edges[::10]
         heights = np.histogram(prior, coarse)[0] / prior.size / np.diff(coarse)
         ax.stairs(heights, coarse, baseline=None, color=style.BLACK, linestyle="--", label="prior")
-    ax.set(xlabel=style.LEVEL if name == "gamma" else style.escape(name), ylabel="density")
+    labels = {
+        "gamma": style.LEVEL,
+        "gamma_spread": "spread of the subjects' levels",
+        "lambda": "logit precision λ",
+    }
+    ax.set(xlabel=labels.get(name, style.escape(name)), ylabel="density")
+
+
+def _subjects(ax: "Axes", levels: xr.DataArray) -> None:
+    from probmech.report import style
+
+    means = _subject_means(levels)
+    order, ranks = np.argsort(means), np.arange(1, len(means) + 1)
+    draws = levels.transpose("subject", ...).values.reshape(len(means), -1)[order]
+    ax.hlines(ranks, *np.quantile(draws, [0.05, 0.95], axis=1), color=style.SKY, lw=1)
+    ax.plot(means[order], ranks, ".", color=style.BLUE, markersize=3)
+    ax.set(xlabel="each subject's level, with its 90% interval", ylabel="subjects, in order")
 
 
 def _check(ax: "Axes", check: xr.Dataset) -> None:

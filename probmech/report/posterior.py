@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from probmech.core import text
+from probmech.core.chains import chains_of, standard_error
+from probmech.core.doubts import Doubt
 from probmech.core.provenance import record
 from probmech.report import wording
-from probmech.report.chains import chains_of, standard_error
 from probmech.report.reading import notes_of
 
 if TYPE_CHECKING:
@@ -33,42 +34,71 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
         [
             _headline(result),
             "",
-            text.table(header, [_chance_row(*event) for event in _events(result)]),
+            text.table(header, [_probability_row(*event) for event in _events(result)]),
             "",
             text.table(["posterior of", *_QUANTILES], spread),
             "",
-            text.fields([*_solver(result, upper - lower), *notes_of(result)]),
+            text.fields([*_warnings(result), *_solver(result, upper - lower), *notes_of(result)]),
         ]
     )
 
 
 def _headline(result: xr.Dataset) -> str:
     draws = text.plural(result["lower"].size, "posterior draw")
+    findings = "; ".join(finding for finding, _ in record(result).get("doubts", ()))
+    doubt = f", but do not rely on it: in the fit, {findings}" if findings else ""
     if "safe" not in result:
-        return f"The robustness R under {draws}. Name the level with gamma= to get Pr(γ < R)."
+        return text.paragraph(
+            f"The robustness R under {draws}{doubt}. Name the level with gamma= to get Pr(γ < R)."
+        )
     safe, undecided = (float(result[name].mean()) for name in ("safe", "undecided"))
-    return text.paragraph(
-        f"Pr(γ < R) = {safe:.3f}, from {draws}, each γ paired with its own R. In {undecided:.1%} "
-        "of them γ is inside the bracket on R, which does not count as safe."
-    )
+    sentences = [
+        f"Pr(γ < R) = {_shown(safe)}{doubt}. This is from {draws}, each γ paired with its own R."
+    ]
+    if undecided:
+        sentences.append(
+            f"In {undecided:.1%} of them γ is inside the bracket on R, and so not shown to be safe."
+        )
+    if beyond := float(_holds_past_r(result).mean()):
+        sentences.append(
+            f"In {beyond:.1%} of them every constraint holds at γ itself, although one fails at a "
+            "lower level: it works for these people, but could stop if they erred less."
+        )
+    return text.paragraph(" ".join(sentences))
+
+
+def _shown(probability: float) -> str:
+    """Rounded down, so that one draw that fails is enough to keep it from 1."""
+    return text.rounded(round(probability, 12), 3, up=False)
+
+
+def _holds_past_r(result: xr.Dataset) -> xr.DataArray:
+    return (result["safe"] + result["undecided"] == 0) & (result.get("holds", 0) == 1)
+
+
+def _warnings(result: xr.Dataset) -> Iterator[tuple[str, str]]:
+    for doubt in record(result).get("doubts", ()):
+        yield "Warning", Doubt(*doubt).sentences
 
 
 def _events(result: xr.Dataset) -> Iterator[tuple[str, xr.DataArray, xr.DataArray]]:
     """Each event, the draws in which it is shown, and those in which it is not ruled out."""
     if "safe" in result:
         yield "γ < R", result["safe"], result["safe"] + result["undecided"]
+    if {"holds", "may_hold"} <= result.keys():
+        yield "all holds at γ", result["holds"], result["may_hold"]
     yield "R = 0", result["at_zero"], result["lower"] == 0
     yield "R = 1", result["at_one"], (result["upper"] == 1) | (result["at_one"] == 1)
 
 
-def _chance_row(event: str, shown: xr.DataArray, possible: xr.DataArray) -> list[str]:
+def _probability_row(event: str, shown: xr.DataArray, possible: xr.DataArray) -> list[str]:
     share = float(shown.mean())
     # An event that never or always occurred has a standard error of 0, which is no bound.
     error = f"{standard_error(chains_of(shown)):.2g}".replace("nan", "unknown")
-    return [event, f"{share:.3f}", text.bracket(share, possible.mean(), 3), error]
+    return [event, _shown(share), text.bracket(share, possible.mean(), 3), error]
 
 
-def _quantile_ends(lower: np.ndarray, upper: np.ndarray) -> Iterator[tuple[Any, Any]]:
+def _quantile_ends(lower: np.ndarray, upper: np.ndarray) -> Iterator[tuple[float, float]]:
     return ((np.quantile(lower, q), np.quantile(upper, q)) for q in _QUANTILES.values())
 
 
@@ -83,7 +113,8 @@ def _solver(result: xr.Dataset, widths: np.ndarray) -> Iterator[tuple[str, str]]
         f"{float(result['robustness'].std()):.2g}. Standard errors are those of using finitely "
         "many posterior draws; none is known for an event that never or always occurred.",
     )
-    yield "Assumes", wording.assumption(made.get("resolution") or math.nan)
+    resolution = made.get("resolution")
+    yield "Assumes", wording.assumption(math.nan if resolution is None else resolution)
     if unsolved := int(result["robustness"].isnull().sum()):
         yield "Warning", f"{text.plural(unsolved, 'draw')} not solved: `robustness` is NaN there."
     at_lower = (result["robustness"] == result["lower"]) & (result["lower"] < result["upper"])
@@ -123,7 +154,7 @@ def _distribution(ax: "Axes", result: xr.Dataset) -> None:
     )
     ax.step(lower, shares, where="post", color=style.BLUE, label="lower end")
     at_zero, at_one = (float(result[name].mean()) for name in ("at_zero", "at_one"))
-    ax.set_title(f"Pr(R = 0) = {at_zero:.3f}, Pr(R = 1) = {at_one:.3f}")
+    ax.set_title(f"Pr(R = 0) = {_shown(at_zero)}, Pr(R = 1) = {_shown(at_one)}")
     ax.set(xlabel=style.ROBUSTNESS, ylabel="posterior probability of at most this R")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
 
@@ -131,14 +162,16 @@ def _distribution(ax: "Axes", result: xr.Dataset) -> None:
 def _pairs(ax: "Axes", result: xr.Dataset) -> None:
     from probmech.report import style
 
-    level, lower, safe, undecided = (
+    result = result.assign(beyond=_holds_past_r(result))
+    level, lower, safe, undecided, beyond = (
         result[name].broadcast_like(result["lower"]).transpose(*result["lower"].dims).values
-        for name in ("gamma", "lower", "safe", "undecided")
+        for name in ("gamma", "lower", "safe", "undecided", "beyond")
     )
     kinds = {
         "safe": (safe == 1, style.BLUE, "o"),
         "undecided": (undecided == 1, style.GREY, "s"),
-        "not safe": (safe + undecided == 0, style.VERMILION, "x"),
+        "not safe, but holds at γ": (beyond, style.BLACK, "+"),
+        "not safe": ((safe + undecided == 0) & ~beyond, style.VERMILION, "x"),
     }
     for name, (chosen, colour, marker) in kinds.items():
         if chosen.any():
@@ -146,6 +179,8 @@ def _pairs(ax: "Axes", result: xr.Dataset) -> None:
             ax.scatter(level[chosen], lower[chosen], s=9, alpha=0.45, label=name, **look)
     middle = float(np.median(level))
     ax.axline((middle, middle), slope=1, color=style.BLACK, linewidth=0.8, label="γ = R")
-    ax.set_title(f"Pr(γ < R) = {safe.mean():.3f}")
+    doubts = record(result).get("doubts")
+    doubt = f"\nin doubt: {style.escape(doubts[0][0], 60)}" if doubts else ""
+    ax.set_title(f"Pr(γ < R) = {_shown(safe.mean())}{doubt}")
     ax.set(xlabel=style.LEVEL, ylabel=f"{style.ROBUSTNESS} (lower end)")
     style.legend(ax)

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import probmech as pb
-from probmech.agents.noise import noisy
+from probmech.agents import noisy
 
 AUCTION = pb.mechanisms.second_price_game(pb.worlds.PrivateValues(2, pb.Interval(0, 10)))
 
@@ -56,3 +56,14 @@ def test_rankings_are_refused():
     game = pb.mechanisms.voting_game(pb.worlds.Preferences(2, 3), pb.mechanisms.borda)
     with pytest.raises(pb.ModelError, match="adds error to numbers"):
         pb.incentive_margin(game, noisy())
+
+
+def test_each_side_of_a_box_has_an_error_of_its_own():
+    game = pb.Game(world=lambda: np.zeros(2), mechanism=abs, actions=pb.Interval([0, 0], [1, 50]))
+
+    def one(key):
+        return numpyro.handlers.seed(noisy(), key)(np.array([0.5, 25]), 0.02, game=game)
+
+    actions = np.asarray(jax.vmap(one)(jax.random.split(jax.random.key(0), 5000)))
+    np.testing.assert_allclose(actions.std(0), [0.02, 1], rtol=4 / 100)
+    assert abs(np.corrcoef(actions.T)[0, 1]) < 4 / 5000**0.5

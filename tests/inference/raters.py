@@ -4,8 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
+from scipy.special import logit
 
 import probmech as pb
+from probmech.inference.fit import prepare
 
 BINARY = pb.Finite([0, 1], labels=["bad", "good"])
 
@@ -43,7 +46,7 @@ def simulate(rng, rounds, n, gamma, prior=0.3, accuracy=0.8):
     return signals, signals * (rng.random((rounds, n)) > gamma)
 
 
-def chance_of_round(signals, reports, gamma, prior=0.3, accuracy=0.8):
+def probability_of_round(signals, reports, gamma, prior=0.3, accuracy=0.8):
     """The probability of what was seen in one round. NaN is unseen; `gamma` may be per agent."""
     total = 0.0
     for weight, high in (prior, 1 - accuracy), (1 - prior, accuracy):
@@ -51,8 +54,8 @@ def chance_of_round(signals, reports, gamma, prior=0.3, accuracy=0.8):
             lies = gamma[at] if isinstance(gamma, list) else gamma
             joint = {(0, 0): 1 - high, (1, 0): high * lies, (1, 1): high * (1 - lies)}
             weight = weight * sum(
-                chance
-                for (own, said), chance in joint.items()
+                probability
+                for (own, said), probability in joint.items()
                 if signal != 1 - own and report != 1 - said
             )
         total = total + weight
@@ -64,3 +67,22 @@ def exact_robustness(prior, accuracy=0.8):
     high = (1 - accuracy) * prior + accuracy * (1 - prior)
     both = (1 - accuracy) ** 2 * prior + accuracy**2 * (1 - prior)
     return np.where((high - both) / (1 - high) > 0.5, 0, np.maximum(1 - high / (2 * both), 0))
+
+
+def log_likelihood(values, *args, **kwargs):
+    """Each round's, at `values` of gamma and of parameters whose priors are on [0, 1]."""
+    density = prepare(*args, **kwargs)
+    joint, failed = density.joint(density.decode(logit([values])).points)
+    assert not failed.any()
+    return joint[0, density.likelihood.pattern]
+
+
+def crowd(rng, levels, items, per_item, prior=0.3, accuracy=0.8):
+    """A long table of labels by workers who have these `levels`."""
+    workers = rng.random((items, len(levels))).argsort(1)[:, :per_item]
+    state = rng.random((items, 1)) > prior
+    signals = rng.random(workers.shape) < np.where(state, accuracy, 1 - accuracy)
+    reports = signals & (rng.random(workers.shape) > np.asarray(levels)[workers])
+    columns = {"round": np.arange(items)[:, None], "subject": workers, "action": 1 * reports}
+    columns["gold"] = 1 * state
+    return pd.DataFrame({k: np.broadcast_to(v, workers.shape).ravel() for k, v in columns.items()})

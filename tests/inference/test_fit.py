@@ -14,9 +14,9 @@ import probmech as pb
 from probmech.engine.tracing import compile_cache
 from tests.inference.raters import (
     bad_mouther,
-    chance_of_round,
     exact_robustness,
     game_of,
+    probability_of_round,
     raters,
     simulate,
 )
@@ -38,8 +38,8 @@ def fitted():
 
 def test_the_posterior_matches_quadrature(fitted):
     gamma, prior = np.meshgrid(*[(np.arange(200) + 0.5) / 200] * 2, indexing="ij")
-    chances = (chance_of_round([np.nan] * 3, row, gamma, prior) for row in REPORTS)
-    weights = np.exp(sum(map(np.log, chances)) + stats.beta.logpdf(prior, 2, 3) + 500)
+    probabilitys = (probability_of_round([np.nan] * 3, row, gamma, prior) for row in REPORTS)
+    weights = np.exp(sum(map(np.log, probabilitys)) + stats.beta.logpdf(prior, 2, 3) + 500)
     table = arviz_stats.summary(fitted, round_to="none", ci_prob=0.9)
     for name, grid in {"gamma": gamma, "prior": prior}.items():
         mean, found = np.average(grid, weights=weights), table.loc[name]
@@ -50,14 +50,19 @@ def test_the_posterior_matches_quadrature(fitted):
 
 
 def test_groups_have_arviz_dimensions(fitted):
-    draws, data = {"chain": 4, "draw": 1000}, {"round": 300, "agent": 3}
+    draws, seen = {"chain": 4, "draw": 1000}, ~np.isnan(REPORTS)
     assert fitted["posterior"]["gamma"].sizes == fitted["sample_stats"]["diverging"].sizes == draws
-    assert fitted["log_likelihood"]["action"].sizes == draws | {"round": 300}
-    assert fitted["posterior_predictive"]["action"].sizes == draws | data
-    np.testing.assert_array_equal(fitted["observed_data"]["action"], REPORTS)
+    for group in "log_likelihood", "posterior_predictive":
+        assert fitted[group]["action"].sizes == draws | {"observation": seen.sum()}
+    observed = fitted["observed_data"]
+    np.testing.assert_array_equal(observed["action"], REPORTS[seen])
+    np.testing.assert_array_equal([observed["round"], observed["agent"]], np.nonzero(seen))
     one = fitted["posterior"].to_dataset().isel(chain=2, draw=5)
-    chance = chance_of_round([np.nan] * 3, REPORTS[7], float(one["gamma"]), float(one["prior"]))
-    assert fitted["log_likelihood"]["action"][2, 5, 7] == pytest.approx(np.log(chance))
+    whole, rest = (
+        probability_of_round([np.nan] * len(row), row, float(one["gamma"]), float(one["prior"]))
+        for row in (REPORTS[1], REPORTS[1, 1:])
+    )
+    assert fitted["log_likelihood"]["action"][2, 5, 2] == pytest.approx(np.log(whole / rest))
     assert not jax.config.jax_enable_x64
 
 
@@ -72,7 +77,7 @@ def test_it_is_saved_and_arviz_reads_the_file(fitted, tmp_path):
 def test_predictions_follow_each_draw(fitted):
     gamma, prior = (fitted["posterior"][name].values for name in ("gamma", "prior"))
     check = fitted["checks"].to_dataset().sel(statistic="agreement rate")
-    expected = sum(chance_of_round([np.nan] * 2, [r, r], gamma, prior) for r in (0, 1))
+    expected = sum(probability_of_round([np.nan] * 2, [r, r], gamma, prior) for r in (0, 1))
     errors = check["predicted"].values - expected
     assert abs(errors.mean()) < 4 * errors.std() / errors.size**0.5
     gaps = (REPORTS - np.roll(REPORTS, 1, axis=1)).ravel()
@@ -86,7 +91,8 @@ def test_a_sound_fit_is_reported_without_doubts_about_the_model(fitted):
     assert "identified" not in text
     assert "reproduce" not in text
     labels = [ax.get_xlabel() for ax in pb.plot(fitted).axes]
-    assert labels[:3] == ["level of bounded rationality γ", "prior", "agreement rate"]
+    assert labels[:2] == ["level of bounded rationality γ", "prior"]
+    assert "agreement rate" in labels
 
 
 def test_another_data_set_reuses_the_compilation_and_the_seed_decides(fitted):
@@ -118,6 +124,29 @@ def test_a_fit_feeds_the_robustness(fitted):
     np.testing.assert_array_equal(result["safe"], kept["gamma"] < exact_robustness(kept["prior"]))
 
 
+def test_a_verdict_carries_doubts_and_refuses_another_agent(fitted):
+    broken, margin = fitted.copy(deep=True), pb.incentive_margin(raters(), bad_mouther)
+    broken["posterior"]["gamma"].values[0] += 0.2
+    for posterior in broken, broken["posterior"]:
+        verdict = pb.posterior_robustness(margin, posterior, num_samples=200)
+        assert "do not rely on it: in the fit, the chains disagree on gamma" in said(verdict)
+    with pytest.raises(ValueError, match="under the agent bad_mouther, but .* is trembling"):
+        pb.posterior_robustness(pb.incentive_margin(raters(), pb.agents.trembling), fitted)
+
+
+@pytest.mark.slow
+def test_chains_start_in_the_best_mode():
+    def world(*, angle):
+        high = 0.5 + 0.4 * jnp.cos(6 * jnp.pi * angle) * jnp.exp(-4 * (angle - 0.667) ** 2)
+        return numpyro.sample("signal", dist.Bernoulli(high).expand([2]))
+
+    # Only the peak at 2/3 reaches 0.9. The others are lower, and hold most of the prior.
+    reports, priors = [[1, 1]] * 900 + [[0, 0]] * 100, {"gamma": 0, "angle": dist.Beta(1, 4)}
+    fitted = pb.fit(game_of(world, {"angle": 0.1}), bad_mouther, reports, priors=priors, draws=50)
+    np.testing.assert_allclose(fitted["posterior"]["angle"].mean("draw"), 2 / 3, atol=0.02)
+
+
+@pytest.mark.slow
 def test_a_numpy_table_serves_every_precision_and_a_ridge_is_flagged():
     def world(*, prior):
         state = numpyro.sample("state", dist.Bernoulli(1 - prior))
@@ -135,9 +164,13 @@ def test_a_numpy_table_serves_every_precision_and_a_ridge_is_flagged():
     assert solve(method="exact") < 1e-8
     solve(method="betting", width=0.1)
     one = fitted["posterior"].to_dataset().isel(chain=0, draw=0)
-    chance = chance_of_round([np.nan], [1], float(one["gamma"]), float(one["prior"]))
-    assert fitted["log_likelihood"]["action"][0, 0, 0] == pytest.approx(np.log(chance), rel=1e-12)
+    probability = probability_of_round([np.nan], [1], float(one["gamma"]), float(one["prior"]))
+    assert fitted["log_likelihood"]["action"][0, 0, 0] == pytest.approx(
+        np.log(probability), rel=1e-12
+    )
     assert "γ is not identified" in said(fitted)
+    verdict = pb.posterior_robustness(pb.incentive_margin(game, bad_mouther), fitted, num_samples=8)
+    assert "γ is not identified" in pb.summary(verdict).split("\n\n")[0].replace("\n", " ")
 
 
 @pytest.mark.parametrize(
@@ -149,7 +182,7 @@ def test_a_numpy_table_serves_every_precision_and_a_ridge_is_flagged():
         ({"priors": {"gamma": dist.HalfNormal()}}, r"within \[0, 1\]"),
         ({"priors": {"gamma": 0.2}}, "leave a parameter to fit"),
         ({"priors": {"prior": dist.Normal(0.5, 0.5)}}, "(?s)probs must be in .* priors allow"),
-        ({"types": [[0, 0], [0, 1]]}, "impossible .* see round 1"),
+        ({"types": [[0, 0], [0, 1]]}, "(?s)impossible .* see round 1.*trembling"),
         ({"draws": 0}, "draws must be"),
     ],
 )

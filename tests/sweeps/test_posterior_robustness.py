@@ -1,5 +1,7 @@
 """R under each draw of a posterior, against closed forms."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import arviz_stats
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpyro.infer import MCMC, NUTS
+from scipy import optimize, stats
 
 import probmech as pb
 from tests.inference.raters import bad_mouther, exact_robustness, raters
@@ -145,7 +148,7 @@ def test_a_lower_end_that_the_evidence_contradicts_is_dropped(monkeypatch):
     def conflicted(*args, **options):
         return pb.robustness(*args, **options).assign(stopped="conflict")
 
-    monkeypatch.setattr("probmech.sweeps.posterior_robustness.robustness", conflicted)
+    monkeypatch.setattr("probmech.sweeps.posterior_solves.robustness", conflicted)
     margins = [LINE, pb.simulator_margin(noisy, bounds=(-1, 1))]
     result = pb.posterior_robustness(margins, {"prize": [0.9], "g": [0.1]}, gamma="g", width=0.1)
     assert [result[name].item() for name in ("lower", "safe", "undecided")] == [0, 0, 1]
@@ -201,3 +204,87 @@ def test_what_a_strategic_agent_notes_reaches_an_enumerated_posterior():
     margin = pb.incentive_margin(game, pb.PolicyAgent(solve))
     result = pb.posterior_robustness(margin, {"prior": [0.4, 0.5]})
     assert any("This policy is rough." in note for note in pb.record(result)["notes"])
+
+
+def dip(gamma, *, depth):
+    return abs(gamma - 0.4) - depth
+
+
+def test_holding_at_the_level_is_told_from_being_safe():
+    margin = pb.model_margin(dip, bounds=(-1, 1), params={"depth": 0.1})
+    draws = {"depth": [0.1, 0.1, 0.1, 0.3], "level": [0.2, 0.4, 0.6, 0.6]}
+    for method in "exact", "betting":
+        result = pb.posterior_robustness(margin, draws, gamma="level", method=method)
+        assert result["safe"].values.tolist() == [[1, 0, 0, 0]]
+        assert (
+            result["holds"].values.tolist() == result["may_hold"].values.tolist() == [[1, 0, 1, 0]]
+        )
+        assert "In 25.0% of them every constraint holds at γ itself" in said(result)
+
+
+def test_many_levels_of_one_sampled_setting_share_their_tests():
+    def simulate(rng, gamma, size):
+        return rng.uniform(-0.05, 0.05, size) + dip(gamma, depth=0.1)
+
+    margin, levels = pb.simulator_margin(simulate, bounds=(-1, 1)), np.linspace(0, 1, 400)
+    result = pb.posterior_robustness(margin, {"g": levels}, gamma="g", var_names=[], delta=1e-3)
+    truth = dip(levels, depth=0.1) >= 0
+    assert (result["holds"] <= truth).all()
+    assert (truth <= result["may_hold"]).all()
+    assert (result["may_hold"] - result["holds"]).mean() < 0.1
+
+
+def test_neither_an_executor_nor_a_store_changes_the_result(tmp_path):
+    calls = []
+
+    class Counting(ThreadPoolExecutor):
+        def submit(self, *args):
+            calls.append(args)
+            return super().submit(*args)
+
+    sampled = [LINE, pb.simulator_margin(noisy, bounds=(-1, 1))]
+    for margins, size in (LINE, 300), (sampled, 3):
+        draws = {"prize": np.linspace(0, 1, size), "g": np.linspace(1, 0, size)}
+        options = {"gamma": "g", "width": 0.1}
+        plain = pb.posterior_robustness(margins, draws, **options)
+        for tasks in 3, 0:
+            calls.clear()
+            with Counting(2) as pool:
+                found = pb.posterior_robustness(
+                    margins, draws, executor=pool, store=tmp_path, **options
+                )
+            assert found.identical(plain)
+            assert len(calls) == tasks
+    other = pb.model_margin(
+        lambda gamma, *, prize: prize - 2 * gamma, bounds=(-3, 3), params={"prize": 1}
+    )
+    draws = {"prize": np.linspace(0, 1, 300), "g": np.linspace(1, 0, 300)}
+    result = pb.posterior_robustness(other, draws, store=tmp_path, **options)
+    np.testing.assert_allclose(result["robustness"][0], draws["prize"] / 2, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_rivals_draw_their_levels_from_the_population():
+    def sometimes(signal, gamma):  # errs with probability gamma**2
+        return bad_mouther(signal, gamma**2)
+
+    def erring(mean, spread):
+        return stats.beta(*np.array([mean, 1 - mean]) * (1 / spread**2 - 1)).moment(2)
+
+    draws = {"gamma": [0.45, 0.45], "gamma_spread": [0.1, 0.9]}
+    margin = pb.incentive_margin(raters(), sometimes, focal=[0])
+    result = pb.posterior_robustness(
+        margin, draws, gamma="gamma", var_names=[], delta=1e-3, width=0.03
+    )
+    truth = [optimize.brentq(lambda m, s=s: erring(m, s) - 15 / 46, 0.01, 0.99) for s in (0.1, 0.9)]
+    assert ((result["lower"] <= truth) & (truth <= result["upper"])).all()
+    assert result["safe"].values.tolist() == [[1, 0]]
+    linear = pb.posterior_robustness(
+        pb.incentive_margin(raters(), bad_mouther), draws, gamma="gamma", var_names=[]
+    )
+    np.testing.assert_allclose(linear["robustness"], 15 / 46, atol=1e-8)
+
+
+def test_chains_from_elsewhere_that_disagree_are_doubted():
+    prizes = np.random.default_rng(0).uniform(0, 0.2, (2, 100)) + np.array([[0], [0.5]])
+    assert "the chains disagree on prize" in said(pb.posterior_robustness(LINE, {"prize": prizes}))
