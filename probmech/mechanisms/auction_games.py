@@ -43,6 +43,8 @@ class _Auction(Game):
             return super().replace(**changes).derived_by(self.derive)
         derive = _Derivation(world, equilibrium, self.derive.spaces)
         followed = {name: derive.made[name] for name in following}
+        if changes.keys() == {"world"}:  # its bidders are alike too
+            followed |= {"focal": self.focal, "symmetric": self.symmetric}
         return super().replace(**followed, **changes).derived_by(derive)
 
 
@@ -99,6 +101,7 @@ def _game(
         utility=auctions.quasilinear,
         params={**world.params, **params},
         focal=[0] if alike else None,
+        symmetric=alike,
         **{"strategy": strategy, **derive.made},
     ).derived_by(derive)
 

@@ -1,7 +1,5 @@
 """Worlds in which agents see correlated signals, numbered from 0."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +19,7 @@ def _choose(name: str, probs: jax.Array) -> jax.Array:
     return numpyro.sample(name, dist.Categorical(probs))
 
 
-def _numbers(name: str, value: Any) -> Floats:
+def _numbers(name: str, value: ArrayLike) -> Floats:
     try:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
@@ -33,7 +31,7 @@ def _numbers(name: str, value: Any) -> Floats:
     return array
 
 
-def _probabilities(name: str, value: Any, ndim: int) -> Floats:
+def _probabilities(name: str, value: ArrayLike, ndim: int) -> Floats:
     """One probability, or an array of `ndim` dimensions whose rows are distributions."""
     array = _numbers(name, value)
     rows_fit = array.ndim == ndim and array.shape[-1] > 1 and np.allclose(array.sum(-1), 1)
@@ -86,13 +84,15 @@ class HiddenState:
     def __call__(self, *, prior: ArrayLike, accuracy: ArrayLike) -> jax.Array:
         return self.group(self.n, 0, prior=prior, accuracy=accuracy)
 
-    def laws(self, *, prior: Any, accuracy: Any) -> tuple[jax.Array, jax.Array]:
+    def laws(self, *, prior: ArrayLike, accuracy: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """P(state), and P(signal | state) with a row for each state."""
-        states = jnp.asarray(prior if jnp.ndim(prior) else [prior, 1 - prior]) * 1.0
+        states = jnp.asarray(prior if jnp.ndim(prior) else [prior, 1 - jnp.asarray(prior)]) * 1.0
         if jnp.ndim(accuracy):
             return states, jnp.asarray(accuracy) * 1.0
         k = len(states)
-        return states, jnp.where(np.eye(k, dtype=bool), accuracy, (1 - accuracy) / (k - 1))
+        return states, jnp.where(
+            np.eye(k, dtype=bool), accuracy, (1 - jnp.asarray(accuracy)) / (k - 1)
+        )
 
     def joint(self, *, prior: ArrayLike, accuracy: ArrayLike) -> jax.Array:
         """The joint distribution of two agents' signals."""
@@ -136,6 +136,11 @@ class JointSignals:
 
     def __init__(self, joint: ArrayLike) -> None:
         matrix = _numbers("A joint distribution", joint)
+        if any(str(axis[-1]).lower() in ("all", "total") for axis in getattr(joint, "axes", ())):
+            raise ModelError(
+                "This table ends in totals, which would count as one more signal. Drop them, as "
+                "pd.crosstab does without margins=True."
+            )
         if matrix.ndim != 2 or not 2 <= len(matrix) == matrix.shape[1]:
             raise ModelError(
                 "A joint distribution must be a square matrix of two or more signals, got shape "
