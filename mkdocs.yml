@@ -23,7 +23,9 @@ nav:
       - Looking at a margin: margins.md
       - Sweeps: sweeps.md
       - Designing a mechanism: design.md
-      - Uncertainty: uncertainty.md
+      - Fitting to data: fitting.md
+      - Tables of observed play: tables.md
+      - The chance of being safe: uncertainty.md
       - Allocation: allocation.md
   - Catalogue:
       - Agents: catalogue/agents.md
