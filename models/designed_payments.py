@@ -20,6 +20,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import xarray as xr
+from tqdm import tqdm
 
 import probmech as pb
 from probmech import plotting
@@ -150,7 +151,8 @@ def question(joint, lead):
 def grading(path, lead, executor):
     joints = [world.params["joint"] for _, world in peer_grading.read_questions(str(path))]
     apply = map if executor is None else getattr(executor, "get_executor", lambda: executor)().map
-    result = xr.concat(list(apply(question, joints, [lead] * len(joints))), "question")
+    designs = apply(question, joints, [lead] * len(joints))
+    result = xr.concat(list(tqdm(designs, total=len(joints), disable=None)), "question")
     return result.drop_attrs().assign_attrs(source=Path(path).name, lead=lead)
 
 
