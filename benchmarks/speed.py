@@ -140,33 +140,27 @@ def ours(c0, seed):
     return result.lower.item(), result.upper.item(), result.draws.item()
 
 
+def wall_and_cpu(solver, c0, seed):
+    cpu, (wall, found) = timed(lambda: timed(lambda: solver(c0, seed)), time.process_time)
+    return wall, cpu, *found
+
+
 def solve():
-    print(f"Warm wall time to a bracket of width {WIDTH} on the testbed, over {THRESHOLDS}")
+    print(f"Warm time to a bracket of width {WIDTH} on the testbed, over {THRESHOLDS}")
     ours(0.5, 0)
+    truth = np.array([[testbed.exact_robustness(c0)] for c0 in THRESHOLDS])
+    solvers = [("probmech", ours, 8), ("noisyopt", noisy_bisection, 8), ("CABS", papers_cabs, 1)]
     base = None
-    for name, solver, seeds in [
-        ("probmech", ours, 8),
-        ("noisyopt", noisy_bisection, 8),
-        ("CABS", papers_cabs, 1),
-    ]:
-        runs = np.array(
-            [
-                [
-                    (took, *found)
-                    for took, found in (
-                        timed(functools.partial(solver, c0, seed)) for seed in range(seeds)
-                    )
-                ]
-                for c0 in THRESHOLDS
-            ]
-        )
-        took, lower, upper, spent = np.moveaxis(runs, -1, 0)
-        truth = np.array([[testbed.exact_robustness(c0)] for c0 in THRESHOLDS])
-        seconds, misses = gmean(took.mean(1)), ((truth < lower) | (upper < truth)).sum()
-        base = base or seconds
+    for name, solver, seeds in solvers:
+        runs = [[wall_and_cpu(solver, c0, seed) for seed in range(seeds)] for c0 in THRESHOLDS]
+        wall, cpu, _, _, spent = gmean(np.mean(runs, 1))
+        lower, upper = np.moveaxis(runs, -1, 0)[2:4]
+        misses = ((truth < lower) | (upper < truth)).sum()
+        base = base or (wall, cpu)
         print(
-            f"  {name:9} {seconds:6.3f} s = {seconds / base:5.1f} x ours   "
-            f"{gmean(spent.mean(1)):.1e} draws   missed {misses} of {took.size}"
+            f"  {name:9} wall {wall:6.3f} s = {wall / base[0]:5.1f} x ours   "
+            f"CPU {cpu:6.3f} s = {cpu / base[1]:5.1f} x ours   "
+            f"{spent:.1e} draws   missed {misses} of {lower.size}"
         )
 
 

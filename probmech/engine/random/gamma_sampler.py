@@ -51,7 +51,7 @@ def standard_gamma(shape: Array, first: Array, second: Array) -> Array:
         row = (lowest_bit * MASKS + mask).min(0)  # past the end, where none is waiting
         at = row * column.size + column[0]
         own_shape, high, low = (x.at[at].get(mode="clip") for x in inputs)
-        fresh = _attempt(own_shape, *more_bits(high, low, tries))
+        fresh = once(_attempt(own_shape, *more_bits(high, low, tries)))
         served = (fresh > 0) & (mask == row % MASKS)
         return (
             draws.at[at].set(fresh, mode="drop", unique_indices=True),
