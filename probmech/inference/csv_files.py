@@ -23,16 +23,23 @@ def text_of(path: str | os.PathLike[str]) -> str:
     return content.decode(json.detect_encoding(content), errors="backslashreplace")
 
 
-def records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the fields of each row that is not empty."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the fields of each row that is not empty.
+
+    Unless `strict`, a quote that is never closed would swallow the rows after it.
+    """
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
     try:
         for fields in reader:
             if any(fields := [field.strip() for field in fields]):
-                yield reader.line_num, fields
+                yield line, fields
+            line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
-            f"Line {reader.line_num} is not CSV ({error}). Check its quotes."
+            f"The row in line {line} is not CSV ({error}). Check its quotes."
         ) from None
 
 
@@ -41,16 +48,14 @@ def read_csv(path: str | os.PathLike[str], needed: Collection[object]) -> pd.Dat
     text = text_of(path)
     delimiter, start, header = _header(path, text, needed)
     lines, rows = [], []
-    for line, fields in records(text, delimiter):
+    for line, fields in records(text, delimiter, strict=True):
         if line <= start or fields == header:  # files that were joined repeat their header
             continue
-        if any(fields[len(header) :]) or any(
-            "\n" in field and len(field) > 500 for field in fields
-        ):
+        if any(fields[len(header) :]):
             raise ValueError(
                 f"{path}, line {line}, does not fit the header's {len(header)} columns. Put a "
-                f"field that holds {delimiter!r} in quotes, close every quote, and write numbers "
-                "with a decimal point."
+                f"field that holds {delimiter!r} in quotes, and write numbers with "
+                " a decimal point."
             )
         lines.append(line)
         rows.append((fields + [""] * len(header))[: len(header)])
@@ -59,7 +64,7 @@ def read_csv(path: str | os.PathLike[str], needed: Collection[object]) -> pd.Dat
 
 def _header(path: object, text: str, needed: Collection[object]) -> tuple[str, int, list[str]]:
     top, wanted = "\n".join(text.splitlines()[:HEADER_LINES]), set(map(spelling, needed))
-    rows = [(mark, *record) for mark in DELIMITERS for record in records(top, mark)]
+    rows = [(mark, *record) for mark in DELIMITERS for record in records(top, mark, strict=False)]
     if not rows:
         raise ValueError(f"{path} is empty.")
     best = max(rows, key=lambda row: (len(wanted & set(map(spelling, row[2]))), len(row[2])))

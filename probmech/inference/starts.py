@@ -60,6 +60,8 @@ def _possible(density: Density, candidates: Floats) -> Floats:
     cure = "pb.agents.noisy(agent)" if actions else "pb.agents.noisy(agent, scale=...)"
     if isinstance(actions, Finite):
         cure = "pb.agents.compose(agent, pb.agents.trembling)"
+    elif name == "noisy":
+        cure = "a larger scale="
     raise ModelError(
         f"Under {name}, the data are impossible at all {len(candidates)} draws from the priors; "
         f"see round {seen.rounds.names[worst]}, which starts in "

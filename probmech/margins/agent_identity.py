@@ -18,13 +18,11 @@ from probmech.game.keywords import name_of
 from probmech.game.policy import PolicyAgent, Population
 from probmech.margins.fingerprint import fingerprint
 
-MAX_DEPTH = 12
-
 
 def of(agent: object) -> dict[str, str]:
     """A `name` to show; and a `digest`, which only the same `versions` can reproduce."""
     code: list[object] = []
-    name = _describe(agent, code, 0)
+    name = _describe(agent, code, ())
     return {
         "name": name,
         "function": name_of(agent),  # type: ignore[arg-type]
@@ -38,16 +36,18 @@ def same(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
     return first[key] == second[key]
 
 
-def _describe(thing: object, code: list[object], depth: int) -> str:
+def _describe(thing: object, code: list[object], outer: tuple[int, ...]) -> str:
     """Such as "noisy(agent=trembling, scale=2)". The functions' code is added to `code`."""
 
     def inner(part: object) -> str:
-        return _describe(part, code, depth + 1) if depth < MAX_DEPTH else "..."
+        return _describe(part, code, (*outer, id(thing)))
 
     def call(name: str, arguments: Mapping[str, object]) -> str:
         listed = ", ".join(f"{key}={inner(value)}" for key, value in arguments.items())
         return f"{name}({listed})" if listed else name
 
+    if id(thing) in outer:  # a function that refers to itself
+        return "..."
     if isinstance(thing, PolicyAgent | Population):
         return inner(thing.solve if isinstance(thing, PolicyAgent) else thing.model)
     if isinstance(thing, functools.partial):

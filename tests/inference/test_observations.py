@@ -160,6 +160,7 @@ def test_csv_files(tmp_path, content, encoding):
         (CSV.translate(str.maketrans("xyz", "123")) + "Sum,al,1\n", "line 7, the round is 'Sum'"),
         (CSV + "x,AL,bad\n", "subject al twice, in line 2 and line 7"),
         (CSV.replace("label", "grade"), "no column 'label'.* line 1"),
+        (CSV.replace("y,al", 'y,"al'), "row in line 4 is not CSV"),
         ("", "is empty"),
     ],
 )
