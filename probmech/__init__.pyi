@@ -4,6 +4,7 @@ from . import plotting as plotting
 from . import worlds as worlds
 from .analysis.action_probs import action_probs as action_probs
 from .analysis.check_agent import check_agent as check_agent
+from .analysis.exploitability import exploitability as exploitability
 from .analysis.margin_curve import margin_curve as margin_curve
 from .analysis.sample import sample as sample
 from .analysis.worst_deviation import worst_deviation as worst_deviation

@@ -161,3 +161,37 @@ class Guided(Protocol):
 
     def attack(self, constraint: int, level: float) -> Attack | None:
         """What the faulty agents do, if the agents are worst-case ones."""
+
+
+@runtime_checkable
+class Refinable(Margin, Protocol):
+    """A margin whose constraints may be too many to list, or whose agents may act on estimates."""
+
+    @property
+    def searches(self) -> bool:
+        """Whether `constraints` lists only some, so that the worst must be searched for."""
+
+    @property
+    def estimated(self) -> bool:
+        """Whether its agents' policies rest on grids or samples."""
+
+    def for_question(self, seed: int) -> Self:
+        """A copy whose policies follow `seed`, and whose notes owe nothing to other questions."""
+
+    def levels(self, grid: Floats) -> Floats:
+        """`grid`, with more levels wherever behaviour changes fast."""
+
+    def searched(self, levels: Floats, width: float, seed: np.random.SeedSequence) -> Self:
+        """The margin of the constraints that fail first along `levels`, or come nearest to it."""
+
+    def overlooked(self, level: float, width: float, seed: np.random.SeedSequence) -> float:
+        """How much lower a mean a second search finds than those that the first one listed."""
+
+    def refined(self) -> Self | None:
+        """The margin with finer policies, unless they are exact or that would take too long."""
+
+    def rivals(self) -> Sequence[Self]:
+        """The margin with coarser policies, each from a fresh sample. None if they are exact."""
+
+    def doubt(self, level: float) -> str:
+        """Why the policies at a level may be far from the true ones, or ""."""

@@ -7,40 +7,38 @@ import jax
 import numpy as np
 
 from probmech.agents.common import Target, declared, locate
-from probmech.agents.responses import best_response, kept
+from probmech.agents.responses import SMOOTH_TABLES, Option, option
+from probmech.core.requirements import require
 from probmech.core.validation import count, number
-from probmech.game.policy import PolicyAgent, View
-from probmech.game.spaces import Finite, Space
+from probmech.game import bounds
+from probmech.game.game import Game
+from probmech.game.keywords import Params
+from probmech.game.policy import PolicyAgent, StrategicAgent
+from probmech.game.reasoning import Policy, Reasoner, Worth
 from probmech.protocol import Floats, ModelError
 
 DEEPEST = 1e-9  # a hierarchy stops where the deeper thinkers are this rare
 
 
-def _positions(view: View, role: str, target: Target) -> np.ndarray:
-    """For each listed type, the position of `target` among the game's "types" or "actions"."""
-    game = view.game
-    space: Space = declared(game, role, "This agent")
-
-    def position(own_type: Any) -> jax.Array:
-        point = locate(target, space, game, own_type)
-        stray = isinstance(space, Finite) & ~space.contains(point)
-        return jax.numpy.where(stray, -1, space.index(point))
-
-    with jax.enable_x64(True):
-        found = np.asarray(jax.vmap(position)(declared(game, "types", "This agent").values))
-    if (found < 0).any():
-        raise ModelError(f"{target!r} gives some type a value that is not in {space!r}.")
-    return found
+def _member(target: Target, which: str, game: Game, own_type: jax.Array) -> jax.Array:
+    """The one of the game's "types" or "actions" that `target` names."""
+    space = declared(game, which, "This agent")
+    point = locate(target, space, game, own_type)
+    message = f"This agent's belief gives some type {{value}}, which is not among the {which}."
+    require(space.contains(point), message, point.max())
+    return point
 
 
-def _believed(view: View, wrong: Mapping[str, Any], gamma: float) -> dict[str, Any]:
-    true = view.game.params
+def _believed(true: Params, wrong: Mapping[str, Any], gamma: float) -> dict[str, Floats]:
     if unknown := sorted(set(wrong) - set(true)):
         raise ModelError(
             f"distorted_prior misjudges {unknown[0]!r}, which is not a parameter of this game. "
             f"Its parameters are {sorted(true)}."
         )
-    return {name: (1 - gamma) * true[name] + gamma * np.asarray(wrong[name]) for name in wrong}
+    return {
+        name: (1 - gamma) * true[name] + gamma * np.asarray(bounds.evaluate(value, true))
+        for name, value in wrong.items()
+    }
 
 
 def distorted_prior(toward: Mapping[str, Any] | Target) -> PolicyAgent:
@@ -51,7 +49,8 @@ def distorted_prior(toward: Mapping[str, Any] | Target) -> PolicyAgent:
     toward
         What it believes at gamma = 1. With a dict of parameters, it believes them to lie a share
         gamma of the way to those values. With a type, "low" or "high", it believes that each other
-        agent acts as that type with probability gamma.
+        agent acts as that type with probability gamma. A value in the dict may be a function of the
+        parameters.
 
     Examples
     --------
@@ -60,39 +59,51 @@ def distorted_prior(toward: Mapping[str, Any] | Target) -> PolicyAgent:
     >>> expects_weak_rivals = pb.agents.distorted_prior("low")
     """
 
-    def distorted_prior(view: View, gamma: float) -> Floats:
-        if isinstance(toward, Mapping):
-            others, params = view.desired, _believed(view, toward, gamma)
-        else:
-            posing = kept(view, distorted_prior, lambda: _positions(view, "types", toward))
-            others, params = (1 - gamma) * view.desired + gamma * view.desired[posing], None
+    def posing(own_type: jax.Array, *, game: Game) -> Any:
+        return game.strategy(_member(toward, "types", game, own_type))  # type: ignore[arg-type]
+
+    def distorted_prior(view: Reasoner, gamma: float) -> Policy:
+        def believed_at(level: float) -> Worth:
+            if isinstance(toward, Mapping):
+                return view.utilities(view.desired, params=_believed(view.params, toward, level))
+            return view.utilities((1 - level) * view.desired + level * view.following(posing))
+
         if gamma == 0:
             return view.desired
-        return best_response(view, view.expected_utility(others, params=params))
+        return view.best_response(view.interpolated(distorted_prior, believed_at, gamma))
 
-    return PolicyAgent(distorted_prior)
+    options = tuple(toward.values()) if isinstance(toward, Mapping) else (toward,)
+    return StrategicAgent(distorted_prior, options, SMOOTH_TABLES)
 
 
-def _level_zero(view: View, anchor: Target) -> Floats:
+def _level_zero(anchor: Target) -> Callable[[Reasoner], Policy]:
     if isinstance(anchor, str) and anchor not in ("low", "high"):
         if anchor not in ("uniform", "desired"):
             raise ModelError(
                 'level_zero must be "uniform", "desired", "low", "high", an action or a function '
                 f"of the type, got {anchor!r}."
             )
-        return getattr(view, anchor)
-    return 1.0 * (_positions(view, "actions", anchor)[:, None] == np.arange(view.desired.shape[1]))
+        return lambda view: getattr(view, anchor)
+
+    def unthinking(own_type: jax.Array, *, game: Game) -> jax.Array:
+        return _member(anchor, "actions", game, own_type)
+
+    return lambda view: view.following(unthinking)
 
 
-def _share_playing(name: str, policy: Callable[[View], Floats]) -> PolicyAgent:
-    def solve(view: View, gamma: float) -> Floats:
-        return (1 - gamma) * view.desired + gamma * kept(view, policy, lambda: policy(view))
+def _share_playing(
+    name: str, policy: Callable[[Reasoner], Policy], options: tuple[object, ...], tables: int
+) -> PolicyAgent:
+    def solve(view: Reasoner, gamma: float) -> Policy:
+        if gamma == 0:
+            return view.desired
+        return (1 - gamma) * view.desired + gamma * view.kept(policy, lambda: policy(view))
 
     solve.__name__ = name
-    return PolicyAgent(solve)
+    return StrategicAgent(solve, options, tables)
 
 
-def level_k(k: int, *, level_zero: Target = "uniform") -> PolicyAgent:
+def level_k(k: int | Callable[..., Any], *, level_zero: Target = "uniform") -> PolicyAgent:
     """Make a population in which a share gamma think `k` steps ahead; the rest act as desired.
 
     A thinker of k steps best responds to a population that thinks k - 1 steps.
@@ -100,7 +111,7 @@ def level_k(k: int, *, level_zero: Target = "uniform") -> PolicyAgent:
     Parameters
     ----------
     k
-        The number of steps.
+        The number of steps, or a function of the parameters that returns it.
     level_zero
         What those who think no steps do: "uniform", "desired", "low", "high", an action, or a
         function of the type.
@@ -110,18 +121,18 @@ def level_k(k: int, *, level_zero: Target = "uniform") -> PolicyAgent:
     >>> import probmech as pb
     >>> expects_bids_at_value = pb.agents.level_k(1, level_zero=lambda value: value)
     """
-    steps = count("k", k, least=0)
+    steps_at, start = option(count, "k", k, least=0), _level_zero(level_zero)
 
-    def think(view: View) -> Floats:
-        policy = _level_zero(view, level_zero)
-        for _ in range(steps):
-            policy = best_response(view, view.expected_utility(policy))
+    def think(view: Reasoner) -> Policy:
+        policy = start(view)
+        for _ in range(steps_at(view.params)):
+            policy = view.best_response(view.utilities(policy))
         return policy
 
-    return _share_playing("level_k", think)
+    return _share_playing("level_k", think, (k, level_zero), 3 if callable(k) else max(k, 1))
 
 
-def cognitive_hierarchy(tau: float = 1.5, *, level_zero: Target = "uniform") -> PolicyAgent:
+def cognitive_hierarchy(tau: Option = 1.5, *, level_zero: Target = "uniform") -> PolicyAgent:
     """Make a population in which a share gamma think a Poisson number of steps.
 
     A thinker of k steps best responds to those who think fewer, in their true proportions
@@ -130,7 +141,7 @@ def cognitive_hierarchy(tau: float = 1.5, *, level_zero: Target = "uniform") -> 
     Parameters
     ----------
     tau
-        The mean number of steps, at most 100.
+        The mean number of steps, at most 100. It may be a function of the parameters.
     level_zero
         As for `level_k`.
 
@@ -139,17 +150,17 @@ def cognitive_hierarchy(tau: float = 1.5, *, level_zero: Target = "uniform") -> 
     >>> import probmech as pb
     >>> thinkers = pb.agents.cognitive_hierarchy(1.5)
     """
-    tau = number("tau", tau, 0, 100)
+    tau_at, start = option(number, "tau", tau, 0, 100), _level_zero(level_zero)
 
-    def think(view: View) -> Floats:
-        shallower, steps = _level_zero(view, level_zero), 0
-        frequency = covered = np.exp(-tau)
+    def think(view: Reasoner) -> Policy:
+        mean, shallower, steps = tau_at(view.params), start(view), 0
+        frequency = covered = np.exp(-mean)
         while covered < 1 - DEEPEST:
             steps += 1
-            frequency *= tau / steps
-            covered += frequency
-            reply = best_response(view, view.expected_utility(shallower))
-            shallower = shallower + frequency / covered * (reply - shallower)
+            frequency *= mean / steps
+            reply, total = view.best_response(view.utilities(shallower)), covered + frequency
+            shallower, covered = covered / total * shallower + frequency / total * reply, total
         return shallower
 
-    return _share_playing("cognitive_hierarchy", think)
+    tables = 12 + 2 * int(2 if callable(tau) else tau)
+    return _share_playing("cognitive_hierarchy", think, (tau, level_zero), tables)

@@ -1,42 +1,37 @@
-"""Replies to a table of expected utilities, indexed (type, action)."""
+"""What the strategic agents share."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
-import numpy as np
-
-from probmech.game.policy import View
-from probmech.protocol import Floats
+from probmech.game import bounds
+from probmech.game.keywords import Params
+from probmech.game.reasoning import Reasoner, Worth
+from probmech.protocol import ModelError
 
 T = TypeVar("T")
-_KEPT: WeakKeyDictionary[View, dict[Hashable, Any]] = WeakKeyDictionary()
-TIED = 1e-10  # relative; closer utilities differ only by rounding
+Option = float | Callable[..., Any]  # a number, or a function of the parameters
+SMOOTH_TABLES = 10  # that `Reasoner.interpolated` needs, as a rule
 
 
-def kept(view: View, key: Hashable, compute: Callable[[], T]) -> T:
-    """What `compute` returns, found once for all the levels of a view."""
-    store = _KEPT.setdefault(view, {})
-    if key not in store:
-        store[key] = compute()
-    return store[key]
+def option(check: Callable[..., T], name: str, value: Option, *limits: float, **rules: Any) -> Any:
+    """A function from the parameters to an option's checked value. A number is checked at once."""
+    checked = partial(_checked, check, name, limits, rules, value)
+    if not callable(value):
+        check(name, value, *limits, **rules)
+    return checked
 
 
-def against_desired(view: View) -> Floats:
+def _checked(
+    check: Callable[..., T], name: str, limits: Any, rules: Any, value: Option, params: Params
+) -> T:
+    found = bounds.evaluate(value, params)
+    try:
+        return check(name, found.item() if hasattr(found, "item") else found, *limits, **rules)
+    except ValueError as error:
+        raise ModelError(f"At the parameters {params!r}: {error}") from None
+
+
+def against_desired(view: Reasoner) -> Worth:
     """The utilities when all others act as desired."""
-    return kept(view, "against desired", lambda: view.expected_utility(view.desired))
-
-
-def logit(utilities: Floats, temperature: float) -> Floats:
-    """Odds of exp(utility / temperature). Only the worse actions' odds can underflow, to 0."""
-    with np.errstate(over="ignore", under="ignore"):
-        odds = np.exp((utilities - utilities.max(1, keepdims=True)) / temperature)
-    return odds / odds.sum(1, keepdims=True)
-
-
-def best_response(view: View, utilities: Floats) -> Floats:
-    """Keep the desired action where it is among the best; elsewhere choose evenly among those."""
-    best = utilities >= utilities.max(1, keepdims=True) - TIED * abs(utilities).max()
-    loyal = best * view.desired
-    odds = np.where(loyal.any(1, keepdims=True), loyal, best)
-    return odds / odds.sum(1, keepdims=True)
+    return view.kept("against desired", lambda: view.utilities(view.desired))

@@ -1,26 +1,29 @@
 """What an agent does, apart from any margin."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
 from probmech.core import validation
-from probmech.engine.random.noise import Noise
-from probmech.engine.tracing.program import Cache, Program, any_failed, first_failure
+from probmech.core.requirements import is_traced
+from probmech.engine.execution.trial import Trial
+from probmech.engine.tracing.program import Cache, Program, Tables, any_failed
 from probmech.game.game import Game
-from probmech.game.keywords import Params, changed
+from probmech.game.keywords import changed
+from probmech.game.policy import Form, PolicyAgent, Population, in_form
 from probmech.play import steps
 from probmech.play.action_table import ChoiceTable
 from probmech.play.desired_play import playing
 from probmech.play.steps import Agent
+from probmech.policies.accuracy import Accuracy
 from probmech.policies.interpolation import between_levels, solve_levels
 from probmech.policies.solve import Policies
-from probmech.protocol import ModelError
+from probmech.protocol import Floats, ModelError
 
 
 def action_probs(
@@ -61,39 +64,62 @@ def action_probs(
     """
     steps.require_game(game, agent)
     game = steps.chosen_role(game, role)
-    own = steps.agent_of(game, agent)
-    traced = {name: value for name, value in (params or {}).items() if _is_traced(value)}
+    traced = {name: value for name, value in (params or {}).items() if is_traced(value)}
     stand_ins = {name: np.ones(value.shape, value.dtype) for name, value in traced.items()}
     known = changed(game.params, {**(params or {}), **stand_ins})
-    if not (traced or _is_traced(gamma) or _is_traced(index)):
-        table = ChoiceTable(game, own, known.copy())
-        policies = Policies(game, agent, known, Cache()) if table.program.tables else None
-        found = [
-            table.at(level, policies.tables(level) if policies else {}, known, int(index))  # type: ignore[arg-type]
-            for level in validation.levels(gamma)
-        ]
+    declared = steps.agent_of(game, agent)
+    own = declared if isinstance(declared, Population) else in_form(declared, Form(on_grid=True))
+    everyone = {x.role: steps.agent_of(x, agent) for x in game.role_games} | {game.role: own}
+
+    def policies() -> Policies:
+        return Policies(game, everyone if game.roles else own, known, Cache())  # type: ignore[arg-type]
+
+    if not (traced or is_traced((gamma, index))):
+        levels, seat = (
+            validation.levels(gamma),
+            validation.count("index", np.asarray(index).item(), least=0),
+        )
+        if isinstance(declared, PolicyAgent):
+            found = _solved(game, policies(), levels, seat)
+        else:
+            table = ChoiceTable(game, own, known.copy())
+            solved = policies() if table.program.tables else None
+            found = [
+                table.at(level, _used(table, solved.tables(level) if solved else {}), known, seat)
+                for level in levels
+            ]
         return np.stack(found) if np.ndim(gamma) else found[0]
 
     values = jax.tree.map(jnp.asarray, known.copy() | traced)
     table = ChoiceTable(game, own, values, x64=jax.enable_x64.value)
     gamma = jnp.asarray(gamma, float)
+    tables: Tables = {}
     if table.program.tables and traced:
         raise ModelError(
             f"A PolicyAgent is solved on the host, so {sorted(traced)} cannot be traced. Fix them."
         )
-    solved = _interpolated(game, agent, known, gamma) if table.program.tables else {}
-    probs, checks = table(gamma, solved, values, index)
+    if table.program.tables:
+        with jax.core.eval_context():
+            at_levels = _used(table, solve_levels(policies()))
+        tables = between_levels(at_levels, gamma)
+    probs, checks = table(gamma, tables, values, index)
     return jnp.where(any_failed(checks), jnp.nan, probs)
 
 
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
+def _used(table: ChoiceTable, tables: Tables) -> Tables:
+    """Without those of the other roles."""
+    return {slot: tables[slot] for slot in table.program.tables}
 
 
-def _interpolated(game: Game, agent: Agent, params: Params, gamma: Array) -> Any:
-    with jax.core.eval_context():
-        solved = solve_levels(Policies(game, agent, params, Cache()))
-    return between_levels(solved, gamma)
+def _solved(game: Game, policies: Policies, levels: Floats, index: int) -> list[Floats]:
+    """A PolicyAgent's tables are the answer as they are."""
+    ((slot, call),) = [(slot, own) for slot, own in policies.calls.items() if own.role == game.role]
+    if index >= call.layout.seats > 1:
+        raise ModelError(f"index must be an agent from 0 to {call.layout.seats - 1}, got {index}.")
+    if doubt := policies.doubt(levels.max()):
+        warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+    seats = call.layout.seats
+    return [np.split(policies.tables(level)[slot], seats)[index % seats].copy() for level in levels]
 
 
 def sample_actions(
@@ -107,16 +133,13 @@ def sample_actions(
 
     params = game.params.copy()
     program = Program(playing(game, agent), params, exact=False)
-    random_bits = Noise(program.rows, draws).random_bits(validation.seed_sequence(seed))
-    kernel = jax.vmap(program, in_axes=(None, None, None, 1))
-    compiled = program.compile(
-        "actions", kernel, np.float64(0), program.tables, params, random_bits
+    trial = Trial(program, params, draws, validation.seed_sequence(seed))
+    accuracy = Accuracy(seed=seed)
+    policies = (
+        Policies(game, agent, game.params, Cache(), accuracy=accuracy) if program.tables else None
     )
-    policies = Policies(game, agent, game.params, Cache()) if program.tables else None
-    found = []
-    for level in validation.levels(levels):
-        output = compiled(level, policies.tables(level) if policies else {}, params, random_bits)
-        if error := first_failure(output.checks, level):
-            raise error
-        found.append(output.result)
+    found = [
+        trial.checked(level, params, policies.tables(level) if policies else {})
+        for level in validation.levels(levels)
+    ]
     return jax.tree.map(lambda *rows: np.stack(rows), *found)

@@ -21,21 +21,22 @@ from probmech.game.game import rational
 from probmech.game.keywords import Params, changed
 from probmech.game.spaces import Finite, Listed
 from probmech.margins import attack, level_notes
-from probmech.margins.base import BaseMargin, foregone
+from probmech.margins.base import foregone
 from probmech.margins.counted import CountedMeans, Counter
 from probmech.margins.exact_means import INSTANT_COST, ExactMeans, Method, Summand, choose_method
 from probmech.margins.fingerprint import of_program
 from probmech.margins.parts import Part, Played, declared_agent, run_parts
+from probmech.margins.refinable import RefinableMargin
 from probmech.margins.vetting import vet
 from probmech.play import symmetry
+from probmech.play.conditioning import count_agents
 from probmech.play.constraint_filter import treats_all_alike
 from probmech.play.steps import OneAgent, agent_name, models_in
-from probmech.policies.solve import Policies
 from probmech.protocol import Attack, Constraints, Floats, Mask, ModelError, NotEnumerable
-from probmech.tables.payoff_table import Group
+from probmech.tables.counts import how_many
+from probmech.tables.payoff_table import MAX_ENTRIES, Group
 
 TRIAL_WORK = 3  # a number is computed about 12 times sooner in a draw; so a quarter of the time
-SMALLER = "Declare symmetric=True if that is so, or use fewer agents or actions"
 
 
 class Listing(NamedTuple):
@@ -43,7 +44,7 @@ class Listing(NamedTuple):
     columns: np.ndarray  # which of the computed values are constraints
 
 
-class CompiledMargin(BaseMargin):
+class CompiledMargin(RefinableMargin):
     weighted = False
     _planned_for: tuple[Params, ...] = ()
 
@@ -56,9 +57,6 @@ class CompiledMargin(BaseMargin):
     def _offset(self, params: Params) -> float:
         """What is added to every value, in float64 on the host."""
         return 0.0
-
-    def _own_params(self, params: Params, number: int) -> Params:
-        return params
 
     def _validate(self, params: Params) -> None:
         """Refuse parameters at which what was declared of the model is false."""
@@ -82,21 +80,9 @@ class CompiledMargin(BaseMargin):
         ]
         return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Listed) else x, inputs)
 
-    def _policies_at(self, params: Params) -> list[Policies | None]:
-        return [
-            part.policies(self._own_params(params, number), number)
-            if self._vetted.has_policies
-            else None
-            for number, part in enumerate(self.parts)
-        ]
-
     @cached_property
     def _sampling_inputs(self) -> list[Any]:
         return self._inputs(self.params, exact=False)
-
-    @cached_property
-    def _policies(self) -> list[Policies | None]:
-        return self._policies_at(self.params)
 
     @cached_property
     def _listing(self) -> Listing:
@@ -109,7 +95,7 @@ class CompiledMargin(BaseMargin):
     @property
     def notes(self) -> tuple[str, ...]:
         mistakes = *foregone(self.constraints), *self._irrationality, *self._vetted.notes
-        solved = [note for policies in self._policies if policies for note in policies.notes]
+        solved = [note for policies in self.policies if policies for note in policies.notes]
         return (*mistakes, *self._remarks(), *self._on_worst_cases(), *dict.fromkeys(solved))
 
     def _on_symmetry(self, slow: bool = False) -> Iterable[str]:
@@ -119,7 +105,7 @@ class CompiledMargin(BaseMargin):
         if game.symmetric or game.utility is None or not treats_all_alike(game, part.agent):
             return
         spaces = [space for own in game.role_games for space in (own.types, own.actions)]
-        countable = all(isinstance(space, Finite) for space in spaces)
+        countable = all(isinstance(space, Finite) for space in spaces) and _few_counts(part)
         slow = slow or (countable and (not self.small or self.trial_draws() > 0))
         if slow and symmetry.looks_symmetric(game, params, part.cache):
             gain = "let finite games be counted exactly, and " * countable
@@ -175,9 +161,6 @@ class CompiledMargin(BaseMargin):
     def offset(self) -> float:
         return np.float64(self._offset(self.params))  # a plain float would leave draws in float32
 
-    def tables(self, level: float) -> Tables:
-        return {k: v for own in self._policies if own for k, v in own.tables(level).items()}
-
     def plan(self) -> Plan:
         inputs = self._sampling_inputs
         return Plan(self._kernel(inputs), inputs, self._listing.columns)
@@ -220,6 +203,8 @@ class CompiledMargin(BaseMargin):
     def small(self) -> bool:
         if self._refusal:
             return True  # there is no other way
+        if self.searches or self.estimated:
+            return False
         try:
             self._methods(self.params, patient=False)
         except NotEnumerable:
@@ -246,10 +231,17 @@ class CompiledMargin(BaseMargin):
     def _summands(self, every: Sequence[Params], policies: Sequence[Any]) -> list[Summand]:
         try:
             methods = self._methods(every[0], patient=True)
+            if any(own.estimated for own in policies[0] if own):
+                raise NotEnumerable(
+                    "Strategic agents' utilities in this game can only be estimated."
+                )
         except NotEnumerable as reason:
             advice = "use method='betting' or 'auto'"
             if self._refusal:
-                advice = f"nor can the worst case be sampled. {self._refusal} {SMALLER}"
+                cure = "Use fewer agents or actions, and finite sites"
+                if not self._played[0].game.symmetric:
+                    cure += "; and declare symmetric=True if that is so"
+                advice = f"nor can the worst case be sampled. {self._refusal} {cure}"
             raise NotEnumerable(f"{reason} It cannot be enumerated; {advice}.") from None
 
         def tables(number: int, setting: int, level: float) -> Tables:
@@ -275,9 +267,9 @@ class CompiledMargin(BaseMargin):
 
     def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> ExactMeans:
         if not settings:
-            summands = self._summands([self.params], [self._policies])
+            summands = self._summands([self.params], [self.policies])
             return ExactMeans(summands, self._listing.columns, None)
-        every = [changed(self.params, own) for own in settings]
+        every = _of_one_type([changed(self.params, own) for own in settings])
         for params in every:
             self._validate(params)
         summands = self._summands(every, [self._policies_at(params) for params in every])
@@ -342,10 +334,27 @@ class CompiledMargin(BaseMargin):
                 return None
             recorder = SiteRecorder(self, np.random.SeedSequence(0))
             return attack.from_draws(recorder, part, self.cases()[constraint], self.offset, level)
-        means: Any = self._summands([self.params], [self._policies])[0]
+        means: Any = self._summands([self.params], [self.policies])[0]
         inputs, value = self._inputs(self.params, exact=True)[0], self._listing.columns[constraint]
 
         def moving(group: Group) -> Floats:
             return means.policy(0, group, np.array([level]))[0]
 
         return attack.from_table(method, inputs, self.offset, value, level, moving)
+
+
+def _few_counts(part: Played) -> bool:
+    """Whether the ways to count each role's actions would fit in a table."""
+
+    def find() -> bool:
+        roles: list[Any] = part.game.role_games
+        return all(how_many(count_agents(own), own.actions.size) <= MAX_ENTRIES for own in roles)
+
+    return part.cache.get("few counts", (), find)
+
+
+def _of_one_type(settings: list[Params]) -> list[Params]:
+    """One program serves all settings, so a parameter that is a float in any is one in all."""
+    values = [own.copy() for own in settings]
+    kinds = {name: np.result_type(*{own[name].dtype for own in values}) for name in values[0]}
+    return [Params({name: own[name].astype(kinds[name]) for name in own}) for own in values]

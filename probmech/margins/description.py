@@ -18,11 +18,11 @@ from probmech.protocol import Margin
 
 
 def is_plain(margin: Margin) -> bool:
-    """Whether solving it exactly adds nothing but a bracket: no policies' notes, and no attack."""
+    """Whether solving it exactly adds nothing but a bracket: no policies, search or attack."""
     if isinstance(margin, JointMargin):
         return all(map(is_plain, margin.members))
     return isinstance(margin, CompiledMargin) and not (
-        margin.concave or margin._vetted.has_policies
+        margin.concave or margin.searches or margin._vetted.has_policies
     )
 
 

@@ -4,34 +4,35 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from probmech.core import validation
-from probmech.engine.execution.sampler import Plan
+from probmech.engine.execution.sampler import Plan, child
 from probmech.engine.tracing.program import Cache
 from probmech.game import bounds
-from probmech.game.game import Game, rational
+from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval, describe
 from probmech.guards import numpy_idioms
 from probmech.margins import focal as focal_agents
 from probmech.margins.compiled import CompiledMargin, Listing
+from probmech.margins.incentive_part import MAX_LISTED_PAIRS, Incentives
 from probmech.margins.joint import JointMargin
 from probmech.margins.parts import with_faulty_agents
+from probmech.margins.search.landscape import Landscape
+from probmech.margins.search.proposals import Proposals
+from probmech.margins.search.search import Search
 from probmech.play import steps, symmetry
-from probmech.play.action_table import choice_table
 from probmech.play.conditioning import choose, count_agents
 from probmech.play.constraint_filter import repeats_desired, treats_all_alike
-from probmech.play.deviation_utility import Gains
 from probmech.play.steps import Agent
-from probmech.policies.solve import Policies
-from probmech.protocol import Constraints, Floats, Mask, ModelError, NotEnumerable
-from probmech.tables.gains import Contrast
+from probmech.protocol import Constraints, Floats, Mask, ModelError
 
 MAX_CONSTRAINTS = 10**6
+MAX_UNSEARCHED = 256  # pairs, even where a search is asked for
 MANY_AGENTS = 8  # to check one by one
 
 
@@ -48,7 +49,9 @@ def incentive_margin(
     """Does a rational agent still want to play the desired strategy, when the others are noisy?
 
     There is one constraint for each focal agent, type and deviation: desired utility minus
-    deviating utility plus `epsilon`, conditional on the type.
+    deviating utility plus `epsilon`, conditional on the type. On an `Interval`, or among long
+    rankings, `pb.robustness` searches for the worst of them, unless `types` and `deviations` list
+    some. Other questions take the declared grids.
 
     Parameters
     ----------
@@ -66,12 +69,11 @@ def incentive_margin(
         `Population` or depends on `index`, which may break the game's symmetry. In a symmetric
         game one agent stands for all. With roles, their names, or `{role: positions}`.
     deviations
-        `{label: type -> action}`, or a list of actions. By default every action that is listed.
+        `{label: type -> action}`, or a list of actions. By default every action.
     ex_ante
         Average over the focal agent's type instead of conditioning on it.
     types
-        The types to check. By default every one that is listed. With roles, this and
-        `deviations` may be dicts by role.
+        The types to check. By default all. With roles, this and `deviations` may be dicts by role.
 
     Examples
     --------
@@ -168,64 +170,22 @@ def _rules(deviations: Mapping[Any, Any]) -> dict[str, Callable[..., Any]]:
     }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Incentives(Gains):
-    count: int  # the members of the focal agents' role
-    by_symmetry: bool  # whether the one focal agent stands for them all
-
-    objective = level = None
-
-    def contrasts(self, inputs: Any, seat: int, offset: float) -> list[Contrast]:
-        if self.paired:
-            raise NotEnumerable("Each type has deviations of its own.")
-        params = Params(inputs["params"])
-        game: Any = self.game
-
-        def policy(agent: Callable[..., Any]) -> Floats:
-            return choice_table(game, agent, self.cache).at(0.0, {}, params, seat)
-
-        desired = policy(rational)
-        if self.rules:
-            deviations = [policy(self._as_agent(label)) for label in self.rules]
-        else:
-            deviations = list(np.eye(game.actions.size)[game.actions.positions(inputs["actions"])])
-        types = game.types.positions(inputs["types"]) if self.conditioning else [None]
-        differences = [desired - deviation for deviation in deviations]
-        return [Contrast(own, own_type, offset) for own_type in types for own in differences]
-
-    def _as_agent(self, label: str) -> Callable[..., Any]:
-        def agent(own_type: Any, gamma: Any, *, game: Game, index: Any) -> Any:
-            return game.call((self.rules or {})[label], own_type, index=index)
-
-        return self.cache.get(("deviation", label), (), lambda: agent)
-
-    def policies(self, params: Params, number: int) -> Policies:
-        return Policies(self.game, self.agent, params, self.cache, number)
-
-    def shape(self) -> tuple[int, int, int]:
-        """The numbers of focal agents, types and deviations."""
-        game = steps.settled(self.game, self.game.params)
-        types = game.types.size if self.conditioning else 1
-        if self.types is not None:
-            types = len(self.types)
-        if self.actions is not None:
-            return len(self.focal), types, self.actions.shape[self.paired]
-        return len(self.focal), types, len(self.rules) if self.rules else game.actions.size
-
-
 class IncentiveMargin(CompiledMargin):
     """See `incentive_margin`."""
 
+    _effort: float | None = None  # set if a search was asked for
+    _proposals: Proposals | None = None  # set after a search, whose finds `part` then lists
+
     def __init__(self, part: Incentives, epsilon: Any, also_read: Iterable[Any] = ()) -> None:
         super().__init__([part], part.game.params)
-        self.part, self._epsilon = part, epsilon
+        self.part, self._declared, self._epsilon = part, part, epsilon
         self._offset(self.params)
         self.weighted = bool(part.conditioning and part.conditioning.weighted)
         if (count := math.prod(part.shape())) > MAX_CONSTRAINTS:
             raise ModelError(
                 f"There are {count:,} (agent, type, deviation) triples; the limit is "
-                f"{MAX_CONSTRAINTS:,}. Check fewer with focal=, types= or deviations=, or let "
-                "pb.worst_deviation search them."
+                f"{MAX_CONSTRAINTS:,}. Check fewer with symmetric=True in the game, or with "
+                "focal=, types= or deviations=."
             )
         self._check(also=[epsilon, *also_read])
 
@@ -251,12 +211,41 @@ class IncentiveMargin(CompiledMargin):
             if not finding.confirmed:
                 raise symmetry.not_symmetric(finding.refutation or "not at these parameters")
 
-    def with_pairs(self, types: np.ndarray, actions: np.ndarray) -> Self:
-        """The same margin for other types, each with its own row of deviations."""
+    @property
+    def searches(self) -> bool:  # type: ignore[override]
+        part = self.part
+        is_asked = self._effort is not None and part.pairs > MAX_UNSEARCHED
+        is_needed = part.is_continuous or part.pairs > MAX_LISTED_PAIRS
+        return bool(part.open_spaces(self.params)) and (is_asked or is_needed)
+
+    def with_search(self, effort: float) -> Self:
+        """The same margin, searched with this effort unless it has only a few constraints."""
+        return self._twin(_effort=effort)
+
+    def _search(self, seed: np.random.SeedSequence) -> Search:
+        self._vetted.refuse_changes()
+        landscape = Landscape(self._declared, self.params, self.tables, child(seed, 0))
+        return Search(landscape, child(seed, 1), self._effort or 1.0)
+
+    def searched(self, levels: Floats, width: float, seed: np.random.SeedSequence) -> Self:
+        if not (self.searches or self._proposals):
+            return self
+        search = self._search(seed)
+        proposals = Proposals.of(search.run(levels, self.epsilon, width), search.landscape)
         other = copy.copy(self)
-        other.part = replace(self.part, types=types, actions=actions, rules=None, paired=True)
-        other.parts = (other.part,)
-        return other
+        other.part = replace(
+            self._declared,
+            types=proposals.types if self.part.conditioning else None,
+            actions=None if self.part.rules else proposals.actions,
+        )
+        other.parts, other._proposals = (other.part,), proposals
+        other.search_draws += search.landscape.draws
+        return other.with_policies(self.policies)
+
+    def overlooked(self, level: float, width: float, seed: np.random.SeedSequence) -> float:
+        if not self._proposals:
+            return 0.0
+        return self._search(seed).improvement(level, self._proposals.pairs, width)
 
     def cases(self) -> Sequence[np.ndarray]:
         self._require_sampling()
@@ -266,7 +255,7 @@ class IncentiveMargin(CompiledMargin):
         return super()._settings() | ({"epsilon": f"{self.epsilon:g}"} if self.epsilon else {})
 
     def _offset(self, params: Params) -> float:
-        part = self.part
+        part = self._declared
         every_action = part.actions is None and part.rules is None
         on_grid = every_action and isinstance(part.game.actions, Interval)
         return check_epsilon(bounds.evaluate(self._epsilon, params), on_grid)
@@ -274,16 +263,15 @@ class IncentiveMargin(CompiledMargin):
     def _list(self) -> Listing:
         part, (inputs,) = self.part, self._sampling_inputs
         self._validate(self.params)
-        exists = (inputs["ceiling"] > 0)[..., None] & ~self._repeats(inputs)
+        exists = (inputs["ceiling"] > 0)[..., None] & ~self._repeats(inputs, self.epsilon)
+        if self._proposals:
+            exists = exists & self._proposals.chosen
         columns = np.flatnonzero(np.broadcast_to(exists, part.shape()))
         game = steps.settled(part.game, self.params)
         types = _labels(game.types, inputs["types"]) if part.conditioning else ["any"]
-        if part.paired:
-            deviations = [_labels(game.actions, row) for row in inputs["actions"]]
-        else:
-            deviations = [list(part.rules or _labels(game.actions, inputs["actions"]))] * len(types)
+        deviations = list(part.rules or _labels(game.actions, inputs["actions"]))
         names = [
-            (focal_agents.agent_label(game, part.focal[agent]), types[row], deviations[row][column])
+            (focal_agents.agent_label(game, part.focal[agent]), types[row], deviations[column])
             for agent, row, column in np.transpose(np.unravel_index(columns, part.shape())).tolist()
         ]
         reach = float(inputs["bounds"][1] - inputs["bounds"][0])
@@ -305,12 +293,17 @@ class IncentiveMargin(CompiledMargin):
     def _absent(self, every: Sequence[Params]) -> Mask | None:
         if min(map(self._offset, every)) >= 0:
             return None  # the desired action then passes as a deviation
-        repeats = [self._repeats(self._inputs(params, exact=True)[0]) for params in every]
+        repeats = [self._repeats(self._inputs(params, exact=True)[0], -1) for params in every]
         return np.array([np.broadcast_to(own, self.part.shape()).ravel() for own in repeats])
 
-    def _repeats(self, inputs: Any) -> Mask:
+    def _repeats(self, inputs: Any, epsilon: float) -> Mask:
         part = self.part
-        if part.paired or not (part.conditioning or isinstance(part.game.types, Finite)):
+        if epsilon < 0 and part.is_mixed:  # the desired action would fail as its own deviation
+            return part.repeats_by_probability(inputs)
+        types = part.game.types
+        if not (
+            part.conditioning or (isinstance(types, Finite) and types.size <= MAX_LISTED_PAIRS)
+        ):
             return np.array(False)
         inputs = {name: inputs[name] for name in inputs.keys() - {"bounds", "ceiling"}}
         if not part.conditioning:
@@ -325,6 +318,7 @@ class IncentiveMargin(CompiledMargin):
         elif self.epsilon < 0:
             yield f"The desired action must beat every other by {-self.epsilon:g}."
         yield from self._who_is_checked()
+        yield "A deviation is one agent's. The others move without seeing it."
         yield from self._on_symmetry(slow=len(part.focal) >= MANY_AGENTS)
         if not part.conditioning:
             yield "Gains are averaged over the focal agent's type."
@@ -333,20 +327,17 @@ class IncentiveMargin(CompiledMargin):
                     "Each deviation takes one fixed action whatever the type. One that depends on "
                     "the type could break sooner: pass it in deviations=, or drop ex_ante."
                 )
-        some_types = part.types is not None or isinstance(part.game.types, Interval)
-        some_actions = part.rules or part.actions is not None
-        if part.paired:
+        is_partial = (
+            self.searches or part.types is not None or part.actions is not None or part.rules
+        )
+        if self._proposals:
             yield (
-                f"A search proposed {types * deviations} (type, deviation) pairs, which were "
-                "tested on fresh draws. The upper end is rigorous. The lower end covers only the "
+                f"A search proposed {self._proposals.chosen.sum()} (type, deviation) pairs, which "
+                "were then tested afresh. The upper end is rigorous. The lower end covers only the "
                 "deviations examined; others could break sooner."
             )
-        elif (
-            (part.conditioning and some_types)
-            or some_actions
-            or isinstance(part.game.actions, Interval)
-        ):
-            covered = f"{types} type(s) and " * bool(part.conditioning)
+        elif is_partial:
+            covered = f"{types} type(s) and " if part.conditioning else ""
             yield (
                 f"The lower end covers the {covered}{deviations} deviation(s) examined; others "
                 "could break sooner."
@@ -362,6 +353,8 @@ class IncentiveMargin(CompiledMargin):
         elif len(part.focal) < part.count:
             among = "" if role is None else f" of the role {role!r}"
             yield f"Only agent(s) {', '.join(map(str, part.focal))}{among} are checked."
+        else:
+            yield "Every agent is checked." if role is None else f"Every {role!r} is checked."
 
     def narrower_plan(self, wanted: Mask, current: Plan) -> Plan:
         """Keep only the agents, types and actions that some wanted constraint involves."""
@@ -372,7 +365,7 @@ class IncentiveMargin(CompiledMargin):
             np.resize(used, min(1 << (len(used) - 1).bit_length(), size))
             for used, size in zip((np.unique(a[wanted]) for a in where), part.shape(), strict=True)
         ]
-        if part.rules or part.paired:
+        if part.rules:
             kept[2] = np.arange(part.shape()[2])
         if not 0 < 3 * math.prod(map(len, kept)) <= current.kernel.outputs:
             return current
@@ -382,7 +375,7 @@ class IncentiveMargin(CompiledMargin):
             "ceiling": inputs["ceiling"][np.ix_(kept[0], kept[1])],
         }
         if not part.rules:
-            few["actions"] = inputs["actions"][kept[1 if part.paired else 2]]
+            few["actions"] = inputs["actions"][kept[2]]
         rows = np.full(part.shape(), -1)
         rows[np.ix_(*kept)] = np.arange(math.prod(map(len, kept))).reshape([*map(len, kept)])
         return Plan(self._kernel([few]), [few], rows[where])

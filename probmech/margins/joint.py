@@ -81,6 +81,51 @@ class JointMargin(BaseMargin):
     def programs(self) -> list[Program]:
         return [program for member in self.members for program in member.programs()]
 
+    # The members' agents are the same, and so are their policies.
+
+    @property
+    def searches(self) -> bool:
+        return any(member.searches for member in self.members)
+
+    @property
+    def search_draws(self) -> int:
+        return sum(member.search_draws for member in self.members)
+
+    @property
+    def estimated(self) -> bool:
+        return self.members[0].estimated
+
+    def _like(self, first: "IncentiveMargin") -> Self:
+        return type(self)([member.with_policies(first.policies) for member in self.members])
+
+    def for_question(self, seed: int) -> Self:
+        return self._like(self.members[0].for_question(seed))
+
+    def refined(self) -> Self | None:
+        finer = self.members[0].refined()
+        return None if finer is None else self._like(finer)
+
+    def rivals(self) -> list[Self]:
+        return [*map(self._like, self.members[0].rivals())]
+
+    def doubt(self, level: float) -> str:
+        return self.members[0].doubt(level)
+
+    def levels(self, grid: Floats) -> Floats:
+        return self.members[0].levels(grid)
+
+    def with_search(self, effort: float) -> Self:
+        return type(self)([member.with_search(effort) for member in self.members])
+
+    def searched(self, levels: Floats, width: float, seed: np.random.SeedSequence) -> Self:
+        each = enumerate(self.members)
+        return type(self)([own.searched(levels, width, child(seed, n)) for n, own in each])
+
+    def overlooked(self, level: float, width: float, seed: np.random.SeedSequence) -> float:
+        return max(
+            own.overlooked(level, width, child(seed, n)) for n, own in enumerate(self.members)
+        )
+
     def tangent(self, level: float) -> Self:
         return type(self)([member.tangent(level) for member in self.members])
 

@@ -250,7 +250,7 @@ class PerformanceMargin(CompiledMargin):
         signed = zip((sign, -sign), self._sampling_inputs, strict=False)
         low, high = offset + np.sum([np.sort(s * np.array(own["bounds"])) for s, own in signed], 0)
         name = name_of(self.main.objective).replace("<lambda>", "objective")
-        target = "baseline" if len(self.parts) > 1 else format(0 - sign * offset, "g")
+        target = "baseline" if len(self.parts) > 1 else format(0 - sign * offset, ".10g")
         label = f"{name} {'>=' if sign > 0 else '<='} {target}"
         return Listing(Constraints((label,), np.array([low]), np.array([high])), np.arange(1))
 

@@ -10,10 +10,19 @@ from jax import Array
 
 from probmech.engine.execution.enumeration import every_state
 from probmech.engine.jaxpr import queries
-from probmech.engine.tracing.program import Cache, Program, abstract_trace, tracing
+from probmech.engine.jaxpr.dependence import any_of
+from probmech.engine.tracing.program import (
+    Cache,
+    Model,
+    Program,
+    abstract_trace,
+    dependence_of,
+    tracing,
+)
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, keywords
+from probmech.game.policy import Form, in_form
 from probmech.game.spaces import Finite
 from probmech.play.conditioning import Conditioning, same
 from probmech.play.steps import Agent, agent_of, decide, draw_world, has_population, step_name
@@ -85,40 +94,38 @@ def repeats_desired(
     return cache.get("repeats", inputs, build)(inputs)[0][..., 0]
 
 
-def desired_actions(game: Game, inputs: Any, cache: Cache) -> np.ndarray:
-    """Over (agent, type), the desired action; for a mixed strategy, one that it may take."""
-
-    def desired(trace: TraceState, _: Array, inputs: Any) -> Array:
-        own = game.at(Params(inputs["params"]))
-        return _over_cases(
-            lambda i, t: decide(TraceState(False), own, "strategy", own.strategy, t, i), inputs
-        )
-
-    def build() -> Any:
-        return every_state(Program(desired, inputs, exact=True), inputs, checked=False)
-
-    return cache.get("desired", inputs, build)(inputs)[0][..., 0]
-
-
 def treats_all_alike(game: Game, agent: Agent) -> bool:
-    """Whether, within each role, behaviour surely does not depend on which agent it is."""
+    """Whether, within each role, behaviour surely does not depend on which agent it is.
+
+    A strategic agent tells the members apart only if the game does, so that is not counted.
+    """
     if has_population(agent):
         return False
     return not any(reads_index(own, agent_of(own, agent), 0.5) for own in game.role_games)
 
 
-def reads_index(game: Game, rule: Any, *more: float) -> bool:
-    """Whether the action that `rule(type, *more)` gives may depend on which member acts."""
+def _one_action(game: Game, rule: Any) -> Model:
+    """A model of the action that `rule(type, *more)` gives, with inputs (params, more, index)."""
 
     def action(trace: TraceState, _: Array, inputs: Any) -> Any:
-        params, later, index = inputs
+        params, more, index = inputs
         own = game.at(Params(params))
         own_type = jax.tree.map(lambda leaf: leaf[0], own.own(draw_world(trace, own).types))
-        return decide(trace, own, "agent", rule, own_type, index, *later)
+        return decide(trace, own, "agent", in_form(rule, Form(alike=True)), own_type, index, *more)
 
+    return action
+
+
+def reads_index(game: Game, rule: Any, *more: float) -> bool:
+    """Whether the action that `rule(type, *more)` gives may depend on which member acts."""
     if not {"index", "game"} & keywords(rule).keys():
         return False
+    dependence = dependence_of(_one_action(game, rule), (game.params.copy(), more, 0))
+    return any_of(dependence.on(lambda gamma, inputs: inputs[2]))
+
+
+def strategy_samples(game: Game) -> bool:
     with tracing():
-        jaxpr = abstract_trace(action, (game.params.copy(), more, 0), exact=False)[1].jaxpr
-    by_index = queries.reached(jaxpr, jaxpr.invars[-1:])
-    return any(queries.depends(var, by_index) for var in jaxpr.outvars)
+        model = _one_action(game, game.strategy)
+        trace, _ = abstract_trace(model, (game.params.copy(), (), 0), exact=False)
+    return any(request.path[0] == step_name(game, "agent") for request in trace.requests)

@@ -40,7 +40,6 @@ class Gains:
     # Either actions to deviate to (by default all listed), or labelled maps from type to action.
     actions: np.ndarray | None = None
     rules: Mapping[str, Callable[..., Any]] | None = None
-    paired: bool = False  # whether `actions` has a row of deviations for each type
     faulty: Faulty | None = None  # with worst-case agents, `agent` is how the honest act
     cache: Cache = field(default_factory=Cache)
 
@@ -78,15 +77,15 @@ class Gains:
         # The others' actions serve every type, unless they can see the focal one.
         shared = None
         if sampled and (way == "match" or not self._type_moves_others):
-            shared = self.others(trace, game, sampled, gamma, inputs)
-        return self.against(trace, game, sampled, shared, gamma, inputs)
+            shared = act(trace, game, self.agent, sampled.types, gamma)
+        return self._against(trace, game, sampled, shared, gamma, inputs)
 
     @property
     def _type_moves_others(self) -> bool:
         passed_on = self.conditioning and self.conditioning.dependencies.has_children
         return steps.has_population(self.agent) or bool(self.game.roles and passed_on)
 
-    def against(
+    def _against(
         self,
         trace: TraceState,
         game: Game,
@@ -96,28 +95,21 @@ class Gains:
         inputs: Any,
     ) -> list[Term]:
         """The terms, given the world and the others' actions where all types share those."""
+        actions = inputs.get("actions")
 
-        def for_type(index: Any, own_type: Array, ceiling: Array, actions: Any) -> list[Term]:
+        def for_type(index: Any, own_type: Array, ceiling: Array) -> list[Term]:
             seen = self._condition(trace, game, sampled, index, own_type, ceiling)
-            others = self.others(trace, game, seen, gamma, inputs) if shared is None else shared
+            others = act(trace, game, self.agent, seen.types, gamma) if shared is None else shared
             if self.faulty and not self.faulty.refusal:
                 return self._worst_terms(trace, game, seen, index, others, actions, inputs, gamma)
             return self._terms(trace, game, seen, index, others, actions, inputs)
 
         def for_agent(index: Any, ceilings: Array) -> list[Term]:
-            cases, actions = (inputs["types"], ceilings), inputs.get("actions")
-            if self.paired:
-                return trace.alternatives(TYPES, partial(for_type, index), *cases, actions)
-            return trace.alternatives(TYPES, partial(for_type, index, actions=actions), *cases)
+            return trace.alternatives(TYPES, partial(for_type, index), inputs["types"], ceilings)
 
         if len(self.focal) == 1:  # a constant index lets XLA skip the others' utilities
             return trace.alone(for_agent, int(self.focal[0]), inputs["ceiling"][0])
         return trace.alternatives(AGENTS, for_agent, inputs["focal"], inputs["ceiling"])
-
-    def others(
-        self, trace: TraceState, game: Game, sampled: WorldSample, gamma: Array, inputs: Any
-    ) -> Any:
-        return act(trace, game, self.agent, sampled.types, gamma)
 
     def _condition(
         self,
@@ -167,7 +159,7 @@ class Gains:
         def utility(action: Any) -> Term:
             value = steps.own_utility(trace, game, sampled, others, index, action)
             steps.check_bounds(trace, value, inputs["bounds"], "utility", "utility_bounds")
-            return Term(self.felt(value, inputs))
+            return Term(value)
 
         staying = trace.alone(utility, desired)
         leaving = trace.alternatives(DEVIATIONS, utility, deviations)
@@ -218,6 +210,3 @@ class Gains:
             return Term(value)
 
         return [trace.alternatives(DEVIATIONS, term, least, *each)]
-
-    def felt(self, utility: Array, inputs: Any) -> Array:
-        return utility

@@ -1,160 +1,145 @@
-"""The game as a strategic agent sees it: what each action is worth against a policy."""
+"""The game as a strategic agent sees it, at one step of accuracy."""
 
-import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
-from probmech.engine.execution.enumeration import every_state
-from probmech.engine.execution.kernel import Kernel
-from probmech.engine.jaxpr import queries
-from probmech.engine.tracing.program import Cache, Program
-from probmech.game.game import Game, rational
-from probmech.game.keywords import Params, changed
-from probmech.play import steps
-from probmech.play.action_table import choice_table
-from probmech.play.conditioning import choose
-from probmech.protocol import Floats, ModelError, NotEnumerable
-from probmech.tables.estimates import Estimate, draws_for, estimate
-from probmech.tables.payoffs import Payoffs, Polynomial
+from probmech.engine.execution.sampler import child
+from probmech.game.policy import PolicyCall
+from probmech.game.reasoning import ByRole, Policy, Transform, Worth
+from probmech.policies.equilibrium.branches import Branch, branch_of
+from probmech.policies.equilibrium.equations import Equations, NoEquilibrium
+from probmech.policies.finite_choice import FiniteChoice
+from probmech.policies.role_grid import RoleGrid
+from probmech.policies.sampling import Sampling, TablesFor
+from probmech.policies.situation import Beliefs, Situation
+from probmech.policies.smooth import Interpolant
+from probmech.protocol import Floats, ModelError
 
-MAX_TABULATED = 2**25  # states times numbers in one
-MAX_TABLES, MAX_ESTIMATES = 4, 64
+T = TypeVar("T")
+TIES = (
+    "Some actions' estimated utilities are within their errors of the best, and strategic agents "
+    "treat them as tied."
+)
 
 
-def checked_policy(table: Any, shape: tuple[int, ...], source: str) -> Floats:
-    table = np.asarray(table, float)
-    if table.shape != shape:
-        raise ModelError(f"{source} must have shape {shape}, (type, action); got {table.shape}.")
-    if not ((table >= -1e-9).all() and np.allclose(table.sum(1), 1, rtol=0, atol=1e-6)):
-        raise ModelError(f"Each row of {source} must be probabilities that sum to 1, got:\n{table}")
-    return np.maximum(table, 0)
+class Remark(NamedTuple):
+    text: str
+    is_doubt: bool = False  # whether it says that the policy may be far from the true one
 
 
 class GameView:
-    """Tables are exact where the game is small, and otherwise estimated on one fixed sample."""
+    """A `Reasoner`. `solves` lists, for each role, those of the PolicyAgents that it calls.
 
-    def __init__(self, game: Game, params: Params, cache: Cache) -> None:
-        self._declared, self._cache = game, cache
-        self.game = steps.settled(game, params)
-        self.uniform = np.full((self.game.types.size, self.game.actions.size), 1.0)
-        self.uniform /= self.game.actions.size
-        self.notes: dict[str, None] = {}
-        self._inputs: dict[Any, Any] = {}
-        self._polynomials: dict[Any, Polynomial] = {}
-        self._estimates: dict[Any, Estimate] = {}
+    What solving has to say goes to `remarks`, which the caller empties for each level.
+    """
 
-    def note(self, text: str) -> None:
-        self.notes[text] = None
-
-    @cached_property
-    def desired(self) -> Floats:
-        return choice_table(self._declared, rational, self._cache).at(0.0, {}, self.game.params)
-
-    @cached_property
-    def precision(self) -> float:
-        inputs = self._inputs_for(None, 0.0)
-        engine = self._engine(None, inputs)
-        low, high = inputs["bounds"]
-        return float(high - low) / draws_for(engine) if isinstance(engine, Kernel) else 0.0
-
-    @cached_property
-    def error(self) -> float:
-        if not self.precision:
-            return 0.0
-        inputs = self._inputs_for(None, 0.0)
-        kernel = self._engine(None, inputs)
-        return max(
-            self._estimate(kernel, inputs | {"policy": policy}, (None, 0.0)).error
-            for policy in (self.desired, self.uniform)
-        )
-
-    def _payoffs(self, transform: Any) -> Payoffs:
-        game = self._declared
-        steps.require_utility(game)
-        conditioning = self._cache.get(
-            "conditioning", self.game.params.copy(), lambda: choose(game)
-        )
-        return Payoffs(
-            game=game,
-            agent=rational,
-            focal=game.focal or range(conditioning.dependencies.agents),
-            conditioning=conditioning,
-            transform=transform,
-            cache=self._cache,
-        )
-
-    def _inputs_for(self, beliefs: Mapping[str, Any] | None, strength: float) -> dict[str, Any]:
-        if beliefs:
-            inputs = self._payoffs(None).inputs(changed(self.game.params, beliefs), exact=False)
-        else:
-            self._inputs = self._inputs or self._payoffs(None).inputs(self.game.params, exact=False)
-            inputs = self._inputs
-        return inputs | {"policy": self.uniform, "strength": np.float64(strength)}
-
-    def _engine(self, transform: Any, inputs: Any) -> Any:
-        """A function that tabulates every state, or where that is too much, a kernel."""
-
-        def build() -> Any:
-            payoffs = self._payoffs(transform)
-            try:
-                program = Program(payoffs.by_profile, inputs, exact=True)
-                if math.prod(program.bases) * queries.widest(program.jaxpr) <= MAX_TABULATED:
-                    return every_state(program, inputs, checked=True)
-            except NotEnumerable:
-                pass
-            program = Program(payoffs.by_draw, inputs, exact=False)
-            return Kernel(program, inputs, weighted=True)
-
-        return self._cache.get(("payoffs", transform), inputs, build)
-
-    def expected_utility(
+    def __init__(
         self,
-        policy: ArrayLike,
+        situation: Situation,
+        samplings: Sequence[Sampling],
+        solves: Sequence[Sequence[Callable[..., Any]]],
+        step: int,
+        seed: np.random.SeedSequence,
+        even_step: int | None = None,
+    ) -> None:
+        self.situation, self.params, self.step, self.seed = situation, situation.params, step, seed
+        self._solves = solves
+        self.grids = [
+            RoleGrid(situation, role, sampling, step, child(seed, role), even_step)
+            for role, sampling in enumerate(samplings)
+        ]
+        self.remarks: list[Remark] = []
+        self.has_estimated = False
+        self._kept: dict[Hashable, tuple[Any, list[Remark]]] = {}
+
+    def grid_of(self, call: PolicyCall) -> int:
+        return [own.role for own in self.situation.roles].index(call.role)
+
+    @cached_property
+    def desired(self) -> Policy:
+        return ByRole(grid.choice.desired for grid in self.grids)
+
+    @cached_property
+    def uniform(self) -> Policy:
+        return ByRole(grid.choice.uniform for grid in self.grids)
+
+    def following(self, rule: Callable[..., Any]) -> Policy:
+        return self.kept(rule, lambda: ByRole(grid.following(rule) for grid in self.grids))
+
+    def tables(self, policy: Policy) -> TablesFor:
+        @cache
+        def table_for(call: PolicyCall) -> Floats:
+            role = self.grid_of(call)
+            return self.grids[role].table(policy[role], call.layout)
+
+        return table_for
+
+    def utilities(
+        self,
+        policy: Policy,
         *,
-        params: Mapping[str, Any] | None = None,
-        transform: Callable[[Array, Array], Array] | None = None,
-        strength: float = 0.0,
-    ) -> Floats:
-        policy = checked_policy(policy, self.uniform.shape, "the policy")
-        beliefs = [(name, np.asarray(value).tobytes()) for name, value in (params or {}).items()]
-        key = transform, float(strength), *beliefs
-        if key not in self._polynomials:
-            inputs = self._inputs_for(params, strength)
-            engine = self._engine(transform, inputs)
-            if isinstance(engine, Kernel):
-                self._note_estimates(engine)
-                return self._estimate(engine, inputs | {"policy": policy}, key).table.copy()
-            if len(self._polynomials) >= MAX_TABLES:
-                self._polynomials.popitem()
-            self._polynomials[key] = Polynomial(*engine(inputs))
-        total, mass = self._polynomials[key](policy)
-        table = _pooled(total, mass, policy.shape)
-        if not np.allclose(total, table * mass, atol=1e-12 * mass.max()):
-            self.note("Strategic agents share one policy, made from their average payoffs.")
-        return table
+        params: Mapping[str, ArrayLike] | None = None,
+        transform: Transform | None = None,
+        strength: ArrayLike = 0.0,
+    ) -> Worth:
+        beliefs = Beliefs(self.situation, params, transform, strength)
+        if self.situation.exact:
+            return self.situation.exact_under(beliefs)(policy)
+        self.situation.require_alike_under(beliefs)
+        for grid in () if self.has_estimated else self.grids:
+            reach = np.concatenate([own.reach for own in self.grids])
+            grid.place_actions(self.tables(self.desired), reach)
+        table_for, self.has_estimated = self.tables(policy), True
+        return ByRole(grid.utilities(beliefs, table_for) for grid in self.grids)
 
-    def _note_estimates(self, kernel: Kernel) -> None:
-        self.note(
-            f"Strategic agents' expected utilities are estimated from {draws_for(kernel):,} "
-            f"fixed draws, with standard errors of up to {self.error:.1g}. The result is about "
-            "agents who act on those estimates: delta does not cover their error."
-        )
+    def logit(self, utilities: Worth, temperature: float) -> Policy:
+        pairs = zip(self.grids, utilities, strict=True)
+        return ByRole(grid.choice.logit(own, temperature) for grid, own in pairs)
 
-    def _estimate(self, kernel: Kernel, inputs: Any, key: Any) -> Estimate:
-        """An estimate, which is kept while it is among those most recently asked for."""
-        key = *key, inputs["policy"].tobytes()
-        known = self._estimates.pop(key, None)
-        self._estimates[key] = known or estimate(kernel, inputs)
-        if len(self._estimates) > MAX_ESTIMATES:
-            del self._estimates[next(iter(self._estimates))]
-        return self._estimates[key]
+    def best_response(self, utilities: Worth) -> Policy:
+        pairs = [*zip((grid.choice for grid in self.grids), utilities, strict=True)]
+        for choice, own in pairs:
+            by_noise = own.tied & (own.shortfalls[0] > 2 * own.rounding.max(1, keepdims=True))
+            if isinstance(choice, FiniteChoice) and not choice.flagged and by_noise.any():
+                self.remarks.append(Remark(TIES))
+        return ByRole(choice.best_response(own) for choice, own in pairs)
 
+    def logit_equilibrium(self, solve: Callable[..., Policy], gamma: float) -> Policy:
+        solves = [[own for own in each if hasattr(own, "scale_at")] for each in self._solves]
+        chosen: list[Any] = [solve if solve in each else next(iter(each), None) for each in solves]
+        scales = tuple(own and own.scale_at(self.params) for own in chosen)
+        if None in scales:
+            others = [
+                own.role
+                for own, scale in zip(self.situation.roles, scales, strict=True)
+                if not scale
+            ]
+            self.remarks.append(Remark(f"The logit equilibrium expects desired play of {others}."))
+        try:
+            branch: Branch = self.kept(
+                (branch_of, scales), lambda: branch_of(Equations(self, scales))
+            )
+            policy, notes, doubt = branch.at(gamma / (1 - gamma))
+        except NoEquilibrium:
+            raise ModelError(
+                f"The logit equilibrium did not converge at gamma = {gamma:.6g}. Use a larger "
+                "scale=, fewer types and actions, or logit_response, which needs no fixed point."
+            ) from None
+        self.remarks += [*map(Remark, notes), *([Remark(doubt, True)] if doubt else [])]
+        return policy
 
-def _pooled(total: Floats, mass: Floats, shape: tuple[int, ...]) -> Floats:
-    """The conditional mean over all focal agents."""
-    return total.reshape(-1, *shape).sum(0) / np.maximum(mass.reshape(-1, *shape).sum(0), 1e-300)
+    def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._kept:
+            start = len(self.remarks)
+            self._kept[key] = compute(), self.remarks[start:]
+        found, remarks = self._kept[key]
+        self.remarks += remarks
+        return found
+
+    def interpolated(self, key: Hashable, compute: Callable[[float], Worth], gamma: float) -> Worth:
+        exact = self.situation.exact is not None
+        return self.kept((Interpolant, key), lambda: Interpolant(compute, exact))(gamma)

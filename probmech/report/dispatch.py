@@ -21,6 +21,7 @@ KINDS = {
     "behaviour": "check_agent",
     "compare": "compare",
     "design": "design",
+    "exploitability": "exploitability",
     "fit": "fit",
     "posterior": "posterior",
     "sensitivity": "sensitivity",

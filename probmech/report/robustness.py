@@ -32,6 +32,7 @@ def summary(result: xr.Dataset, *, rows: int | None = None) -> str:
         ("What to do", advice(found)),
         ("What to do", ADVICE["tied"] if spent_on_ties else ""),
         ("Method", _method(found, record(result).get("seed"))),
+        ("Allows for", _widening(found)),
         ("Assumes", assumption(found["resolution"]) if assumed else ""),
         *notes_of(result),
     ]
@@ -54,12 +55,21 @@ def _headline(found: Row) -> str:
     bracket = text.bracket(found["lower"], found["upper"])
     if not found["guaranteed"]:
         return f"R is estimated to lie in {bracket}, with no guarantee"
-    if found["delta"] == 0:
-        return f"R is in {bracket}, by exact enumeration"
     confidence = f"with {text.percent(1 - found['delta'])} confidence"
+    if found["delta"] == 0:
+        confidence = "by exact enumeration"
     if found["stopped"] == "conflict":
         return f"R is at most {_ends(found)[1]} {confidence}; the lower end is not to be trusted"
-    return f"R is in {bracket} {confidence}"
+    comma = "," if found["delta"] == 0 else ""
+    if found.get("search_draws") and found["lower"] > 0:
+        return f"R is in {bracket}{comma} {confidence}; no failure was found below that"
+    return f"R is in {bracket}{comma} {confidence}"
+
+
+def _widening(found: Row) -> str:
+    if not found.get("widening", 0) > 0:
+        return ""
+    return f"The errors of grids, estimates and searches, by a widening of {found['widening']:.2g}."
 
 
 def _ends(found: Row) -> list[str]:
@@ -74,10 +84,12 @@ def _status(found: Row) -> str:
         return "Fails at zero: a constraint is broken even if everyone is fully rational."
     if found["status"] == "holds":
         searched = " Higher levels were not searched." if found["gamma_max"] < 1 else ""
-        return f"Holds: no constraint fails at any γ from 0 to {found['gamma_max']:g}.{searched}"
+        nothing = "no failure was found" if found.get("search_draws") else "no constraint fails"
+        return f"Holds: {nothing} at any γ from 0 to {found['gamma_max']:g}.{searched}"
     safe = "no level above 0 was shown to be safe"
     if found["lower"] > 0 and found["stopped"] != "conflict":
-        safe = f"every constraint holds below γ = {lower}"
+        held = "no failure was found" if found.get("search_draws") else "every constraint holds"
+        safe = f"{held} below γ = {lower}"
     if found["status"] == "crossed":
         return f"Crossed: {safe}, and a constraint fails by γ = {upper}."
     return f"Undecided: {safe}, and no constraint was shown to fail."

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _STANDARD = {
     *("lower", "upper", "status", "stopped", "lower_if_tied", "slack", "error", "seed", "method"),
     *("guaranteed", "delta", "width", "gamma_max", "resolution", "draws", "rounds"),
-    *("constraint_count", "tied_count"),
+    *("constraint_count", "tied_count", "search_draws", "widening"),
 }
 _MAX_ERRORS = 3
 

@@ -25,6 +25,11 @@ ADVICE = {
         "level, or an event of probability delta occurred. Trust only the upper end. Run again "
         "with a finer resolution, and look at pb.margin_curve."
     ),
+    "approximation": (
+        "Strategic agents' estimated policies, or the search for deviations, leave the bracket "
+        "wider than asked. Finite types and actions make both exact; a larger epsilon makes their "
+        "errors matter less."
+    ),
     "depth": (
         "CABS ran all of its steps without reaching the width. Call pb.cabs with a larger depth= "
         'or a smaller epsilon_floor=, or pb.robustness with method="betting".'

@@ -53,6 +53,11 @@ class Outcome:
     ties: Ties | None = None
     history: Floats = field(default_factory=lambda: np.empty((0, 2)))  # rows of (level, draws)
     rounds: int = 0
+    widening: float = 0.0
+
+    @property
+    def draws(self) -> int:
+        return int(self.history[:, 1].sum())
 
 
 def status_of(upper: float, *, crossed: bool, cleared: bool) -> str:

@@ -12,7 +12,8 @@ status : str
     "undecided": none of these, and `upper` is 1 (unless the method gives no guarantee).
 stopped : str
     Why the run ended: "width", "tied", "budget", "interrupted", "conflict" (the evidence
-    contradicts the assumption; only `upper` stands) or "depth" (CABS ran all of its steps).
+    contradicts the assumption; only `upper` stands), "depth" (CABS ran all of its steps) or
+    "approximation" (`widening` made the bracket wider than was asked).
 lower_if_tied, slack : float
     `lower` if the tied constraints count as holding, and the largest shortfall of their means
     that is not ruled out. Without ties they are `lower` and 0. Show them together.
@@ -27,6 +28,11 @@ resolution : float
     a single root instead. 0 under worst-case agents, whose means never rise.
 draws, rounds : int
     Runs of the model (0 for "exact"), and calls of the sampler.
+search_draws : int
+    The runs that a search for deviations took, beside `draws`. If there are any, `lower` covers
+    only the deviations that the search proposed.
+widening : float
+    How much of the bracket allows for strategic agents' estimated policies, and for a search.
 constraint_count, tied_count : int
     How many constraints there are, and how many are tied. `constraint` may list fewer.
 binding : str
@@ -131,7 +137,9 @@ def to_dataset(
         "width": width,
         "gamma_max": gamma_max,
         "resolution": resolution,
-        "draws": int(draws.sum()),
+        "draws": outcome.draws,
+        "search_draws": sum(getattr(margin, "search_draws", 0) for margin in pool.margins),
+        "widening": outcome.widening,
         "rounds": outcome.rounds,
         "constraint_count": len(pool.constraints.labels),
         "tied_count": len(ties.columns),
@@ -157,7 +165,7 @@ def to_dataset(
         },
         attrs={"regret": "estimated" if mean is None else "exact"},
     )
-    notes = [*pool.notes, *notes]
+    notes = list(dict.fromkeys([*pool.notes, *notes]))
     return provenance.stamp(result, "robustness", seed=seed, options=options, notes=notes)
 
 

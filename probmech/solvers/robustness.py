@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from probmech.core import validation
-from probmech.protocol import Guided, Margin
-from probmech.solvers import exact
+from probmech.protocol import Floats, Guided, Margin, Refinable
+from probmech.solvers import exact, refinement
 from probmech.solvers.betting import rounds
 from probmech.solvers.cabs import bisection
 from probmech.solvers.grid import spaced_levels
@@ -21,6 +23,7 @@ from probmech.solvers.result import to_dataset, with_attack
 
 SAMPLED_RESOLUTION = 1 / 32
 MAX_TRIAL_CELLS = 10**4  # grid levels times constraints; more would make a trial slow
+INTERRUPTED = Outcome(0.0, 1.0, "undecided", "interrupted", merge([]))
 
 
 def robustness(
@@ -37,6 +40,10 @@ def robustness(
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Bracket R, the largest level up to which every constraint holds.
+
+    Among continuous types or actions, and long rankings, it first searches for the deviations that
+    pay soonest. It refines strategic agents' grids and samples, and the bracket covers what is left
+    of their error.
 
     Ctrl-C returns the valid bracket reached so far, with ``stopped == "interrupted"``.
 
@@ -57,7 +64,8 @@ def robustness(
         The budget, in runs of a model; 10**8 by default.
     resolution : float, optional
         The spacing of the grid on which failures are sought: 1/1024 for enumeration and 1/32 for
-        betting by default. A dip that starts and ends between two grid levels can be missed.
+        betting by default, with more levels where behaviour changes fast. A dip that starts and
+        ends between two grid levels can be missed.
     tie_draws : float, optional
         The draws at one level after which a mean that still looks like 0 is called a tie. By
         default a hundredth of the budget (less on a finer grid), and at least 10,000.
@@ -95,8 +103,7 @@ def robustness(
         tie_draws=tie_draws,
         blocks=blocks,
     )
-    pool = Pool(listed, seed)
-    outcome, method, resolution = _solve(pool, request, progress)
+    pool, outcome, method, resolution, notes = _answer(listed, request, seed, progress)
     guides = [margin if isinstance(margin, Guided) else None for margin in listed]
     if method != "cabs" and all(guide and guide.monotone for guide in guides):
         resolution = 0.0  # no dip can hide
@@ -110,6 +117,7 @@ def robustness(
         width=request.width,
         gamma_max=request.gamma_max,
         resolution=resolution,
+        notes=notes,
     )
     return with_attack(result, pool, outcome)
 
@@ -123,6 +131,37 @@ def check_options(**given: Any) -> Request:
     validation.seed_sequence(chosen.pop("seed"))
     del chosen["progress"]
     return Request.checked(**chosen)
+
+
+class _Answer(NamedTuple):
+    pool: Pool
+    outcome: Outcome
+    method: str
+    resolution: float
+    notes: Sequence[str] = ()
+
+
+def _answer(margins: list[Margin], request: Request, seed: int, progress: bool | None) -> _Answer:
+    """Search and refine, solve, and widen the bracket by what those leave open."""
+    grid = spaced_levels(request.gamma_max, SAMPLED_RESOLUTION, finest=0)
+    try:
+        for margin in margins:
+            if request.method == "exact" and isinstance(margin, Refinable) and margin.searches:
+                margin.expectation()  # refuse before the search, not after it
+        prepared = [
+            refinement.prepare(margin, grid, request.width, seed, number)
+            for number, margin in enumerate(margins)
+        ]
+    except KeyboardInterrupt:
+        return _Answer(Pool(margins, seed), INTERRUPTED, "betting", SAMPLED_RESOLUTION)
+    pool = Pool([own.margin for own in prepared], seed)
+    width = request.width * (1 - max(own.room for own in prepared))
+    solved = _Answer(pool, *_solve(pool, replace(request, width=width), progress))
+    try:
+        outcome, notes = refinement.widen(solved.outcome, prepared, request.width, seed)
+    except KeyboardInterrupt:
+        return solved._replace(outcome=replace(INTERRUPTED, history=solved.outcome.history))
+    return solved._replace(outcome=outcome, notes=notes)
 
 
 def _solve(pool: Pool, request: Request, progress: bool | None) -> tuple[Outcome, str, float]:
@@ -168,7 +207,7 @@ def _enumerate(pool: Pool, columns: Indices, request: Request, progress: bool | 
     try:
         expectations = [pool.margins[index].expectation() for index in pool.owners(columns)]
     except KeyboardInterrupt:
-        return Outcome(0.0, 1.0, "undecided", "interrupted", merge([]))
+        return INTERRUPTED
     with exact.progress_bar(progress) as bar:
         return exact.solve(
             expectations,
@@ -181,6 +220,16 @@ def _enumerate(pool: Pool, columns: Indices, request: Request, progress: bool | 
 
 def _bet(pool: Pool, columns: Indices, request: Request, progress: bool | None) -> Outcome:
     grid = spaced_levels(request.gamma_max, request.resolution or SAMPLED_RESOLUTION, finest=1e-4)
+    with suppress(KeyboardInterrupt):
+        owners = (pool.margins[index] for index in pool.owners(columns))
+        more = [margin.levels(grid) for margin in owners if isinstance(margin, Refinable)]
+        return _bet_on(pool, columns, reduce(np.union1d, more, grid), request, progress)
+    return INTERRUPTED
+
+
+def _bet_on(
+    pool: Pool, columns: Indices, grid: Floats, request: Request, progress: bool | None
+) -> Outcome:
     with validation.progress_bar(progress, unit=" draws", unit_scale=True) as bar:
         return rounds.solve(
             pool,

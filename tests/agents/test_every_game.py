@@ -1,5 +1,8 @@
 """Every agent of the catalogue against every mechanism."""
 
+import itertools
+import os
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -9,7 +12,8 @@ import pytest
 import probmech as pb
 from probmech import agents
 from probmech import mechanisms as m
-from probmech.worlds import HiddenState, Preferences, PrivateValues
+from probmech.analysis.action_probs import sample_actions
+from probmech.worlds import BetaWages, HiddenState, Preferences, PrivateValues
 
 VALUES, RANKINGS = PrivateValues(2, grid=3), Preferences(2, 3)
 BIDS = pb.Interval(0, 1, grid=4)
@@ -49,6 +53,7 @@ def models_for(game):
         "share": agents.share(agents.biased(last), 0.5),
         "compose": agents.compose(agents.logit_response(), agents.misperception),
         "rescale": agents.rescale(agents.trembling, 0.5),
+        "noisy": agents.noisy(),
         "bad_mouther": agents.bad_mouther,
         "biased_worker": agents.biased_worker,
         "shared_shock": agents.shared_shock(agents.trembling),
@@ -56,6 +61,9 @@ def models_for(game):
         "bidding_ring": agents.bidding_ring([0, 1]),
     }
     unsuited = {
+        "noisy": "adds error to numbers"
+        if game.actions.shape and isinstance(game.actions, pb.Finite)
+        else None,
         "bidding_ring": "has no low end" if game.actions.shape else None,
         "bad_mouther": "rankings have none" if isinstance(game.actions, pb.Rankings) else None,
         "biased_worker": None if isinstance(game.actions, pb.Interval) else "needs an Interval",
@@ -80,9 +88,10 @@ def any_of(models):
 
 
 def test_no_agent_is_left_out():
-    assert {*models_for(GAMES["first_price"]())[0], "mixture"} == set(agents.__all__)
+    assert {*models_for(GAMES["first_price"]())[0], "mixture", "worst_case"} == set(agents.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GAMES)
 def test_every_agent_against(name):
     game = GAMES[name]()
@@ -112,3 +121,75 @@ def test_every_agent_against(name):
     for agent, reason in refused:
         with pytest.raises(pb.ModelError, match=reason):
             pb.performance_margin(watched, agent, departs, threshold=0, bounds=(0, 1))
+
+
+def in_roles(n):
+    return m.double_auction_game(PrivateValues(n // 2), PrivateValues(n - n // 2))
+
+
+def in_normal_form(n):
+    return m.matrix_game(*np.random.default_rng(n).random((n, *[2] * n)), desired=[1] * n)
+
+
+WITH_N_PLAYERS = {
+    "all_pay": lambda n: m.all_pay_game(PrivateValues(n)),
+    "bfm": lambda n: m.bfm_game(BetaWages(n), 1.0),
+    "bp_ucb": lambda n: m.bp_ucb_game(BetaWages(n), 1.0, [0.2, 0.5]),
+    "dgms": lambda n: m.dgms_game(HiddenState(prior=0.4)),  # which is always for two
+    "double_auction": in_roles,
+    "first_price": lambda n: m.first_price_game(PrivateValues(n), reserve=0.23),
+    "gsp": lambda n: m.gsp_game(PrivateValues(n), [1, 0.3]),
+    "jf09": lambda n: m.jf09_game(HiddenState(prior=0.4), max(n, 4)),
+    "jury": lambda n: m.jury_game(HiddenState(prior=0.4, n=n)),
+    "matrix": in_normal_form,
+    "mrz": lambda n: m.mrz_game(HiddenState(prior=0.4, n=n)),
+    "output_agreement": lambda n: m.output_agreement_game(HiddenState(prior=0.4, n=n)),
+    "pivotal": lambda n: m.pivotal_game(PrivateValues(n)),
+    "rf15": lambda n: m.rf15_game(HiddenState(prior=0.4), max(n - 1, 2), max(n, 4)),
+    "school_choice": lambda n: m.school_choice_game(Preferences(n, 3), m.boston),
+    "second_price": lambda n: m.second_price_game(PrivateValues(n)),
+    "vcg": lambda n: m.vcg_game(PrivateValues(n), 1),
+    "voting": lambda n: m.voting_game(Preferences(n, 3), m.borda),
+}
+SIZES = range(2, 11)
+# Each game at one size, and each size in two games. EVERY_SIZE=1 runs all 162, which takes minutes.
+SIZED = (
+    [*itertools.product(WITH_N_PLAYERS, SIZES)]
+    if os.environ.get("EVERY_SIZE")
+    else [*zip(WITH_N_PLAYERS, itertools.cycle(SIZES))]
+)
+
+
+def test_no_game_is_left_out():
+    assert {f"{name}_game" for name in WITH_N_PLAYERS} == {
+        x for x in m.__all__ if x.endswith("_game")
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "n"), SIZED)
+def test_at_level_zero_every_agent_plays_exactly_as_desired(name, n):
+    game = WITH_N_PLAYERS[name](n)
+    role = game.role_games[0]
+    models = models_for(role)[0]
+    if game.roles:  # these name two members of one role
+        models = {k: v for k, v in models.items() if k not in ("coalition", "bidding_ring")}
+
+    def side_by_side(types, gamma, *, game):
+        actions = []
+        for key, model in models.items():
+            with numpyro.handlers.scope(prefix=key):
+                crowd = isinstance(model, pb.Population)
+                found = (
+                    game.call(model.model, types, gamma)
+                    if crowd
+                    else pb.everyone(model, types, gamma, game=game)
+                )
+                actions.append(found)
+        return jnp.stack(actions, 1)
+
+    agent = pb.Population(side_by_side)
+    _, desired, actions = sample_actions(
+        role, {role.role: agent} if game.roles else agent, 0, draws=64, seed=0
+    )
+    assert [key for k, key in enumerate(models) if (actions[:, :, :, k] != desired).any()] == []

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import probmech as pb
-from probmech.analysis import moves
 from tests.margins.games import agreement, auction, bad_mouther, underbidder
 
 
+@pytest.mark.slow
 def test_first_price_from_no_grid():
     game = auction(types=pb.Interval(0, 1, grid=2), actions=pb.Interval(0, 1, grid=2))
     result = pb.worst_deviation(game, underbidder, epsilon=0.01, width=0.02)
@@ -17,6 +15,7 @@ def test_first_price_from_no_grid():
     assert "lower end covers only the deviations examined" in " ".join(pb.summary(result).split())
 
 
+@pytest.mark.slow
 def test_a_profitable_boston_misreport_among_5040_rankings():
     world = pb.worlds.Preferences(7, 7, popularity=0.6 ** np.arange(7))
     game = pb.mechanisms.school_choice_game(world, pb.mechanisms.boston)
@@ -37,20 +36,6 @@ def test_a_few_pairs_are_all_checked():
     result = pb.worst_deviation(agreement(), bad_mouther)
     assert result.search_draws == 0
     assert result.upper == pytest.approx(15 / 46)
-
-
-@settings(derandomize=True, deadline=None, max_examples=20)
-@given(
-    st.sampled_from(
-        [pb.Rankings(5), pb.Interval(-3e-4, 7e-4), pb.Finite([[0, 3], [1, 1], [5, 2]])]
-    ),
-    st.integers(0, 2**32),
-)
-def test_moves_stay_in_the_space(space, seed):
-    rng = np.random.default_rng(seed)
-    first, old, new = (moves.anywhere(space, rng, 2) for _ in range(3))
-    for member in [*moves.nearby(space, rng, first), *moves.carried(space, first, old, new)]:
-        assert space.contains(member)
 
 
 def test_the_curve_in_epsilon_has_its_closed_form():

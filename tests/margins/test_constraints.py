@@ -96,10 +96,28 @@ def test_bad_options(options, cause):
         pb.incentive_margin(agreement(), bad_mouther, **options)
 
 
-def test_too_many_constraints_are_refused_without_listing_them():
+def test_rankings_too_many_to_list_are_sampled_until_a_search():
     game = pb.mechanisms.school_choice_game(pb.worlds.Preferences(3, 12), pb.mechanisms.boston)
-    with pytest.raises(pb.ModelError, match="worst_deviation"):
-        pb.incentive_margin(game, pb.agents.trembling)
+    margin = pb.incentive_margin(game, pb.agents.trembling, focal=0)
+    assert margin.searches
+    assert any("covers the 32 type(s) and 32 deviation(s)" in note for note in margin.notes)
+
+
+def test_a_sure_action_of_a_mixed_strategy_is_no_deviation_from_itself():
+    game = agreement(strategy=lambda signal: numpyro.sample("mix", dist.Bernoulli(1.0 * signal)))
+    mixed, pure = (
+        pb.incentive_margin(own, bad_mouther, epsilon=-0.05) for own in (game, agreement())
+    )
+    assert mixed.constraints.labels == pure.constraints.labels
+    assert pb.robustness(mixed).upper == pytest.approx(float(pb.robustness(pure).upper), abs=1e-8)
+
+
+def test_settings_may_mix_whole_numbers_and_fractions():
+    game = agreement(mechanism=lambda reports, *, prize: prize * (reports == reports[::-1]) / 2,
+                     params={"prior": 0.3, "prize": 1})  # fmt: skip
+    expectation = pb.incentive_margin(game, bad_mouther).expectation([{"prize": 1}, {"prize": 0.5}])
+    whole, half = expectation.means(np.arange(2), np.full((2, 1), 0.1))[0]
+    np.testing.assert_allclose(whole, 2 * half)
 
 
 def test_settled_constraints_are_skipped_without_changing_the_rest(monkeypatch):

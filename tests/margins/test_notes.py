@@ -73,8 +73,7 @@ def test_a_level_without_effect_is_noted(make):
     def agent(signal, gamma):
         return 0 * signal if numpyro.sample("lies", dist.Bernoulli(gamma)) is True else signal
 
-    (note,) = make(agent).notes
-    assert "does not depend on γ" in note
+    assert "does not depend on γ" in make(agent).notes[0]
 
 
 def test_bounds_that_settle_the_question_are_noted():

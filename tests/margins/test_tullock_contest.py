@@ -45,7 +45,7 @@ CONTEST = pb.Game(
 
 def closed_form():
     """Each effort's margin is linear in gamma, between its values against the two opponents."""
-    x = EFFORTS.values
+    x = np.linspace(0.05, 1, 10**6)
 
     def margin(opponent):
         return 0.25 / (0.25 + opponent) - 0.25 - (x / (x + opponent) - x) + EPSILON

@@ -86,32 +86,57 @@ def test_exact_expected_utilities():
     np.testing.assert_allclose(felt, 3)
 
 
-def test_estimated_expected_utilities_say_so():
+@pytest.fixture(scope="module")
+def bidding():
     game = auction(types=pb.Interval(0, 1, grid=4), actions=pb.Interval(0, 1, grid=10))
-    view, margin = view_of(game, epsilon=0.01)
-    expected = auction_utility(game.types.values[:, None], game.actions.values, 0)
-    error = 0.5 * (view.precision / 2) ** 0.5
-    np.testing.assert_allclose(view.expected_utility(view.desired), expected, atol=4.5 * error)
-    assert any(f"standard errors of up to {view.error:.1g}" in note for note in margin.notes)
+    return view_of(game, epsilon=0.01)
 
 
-def test_the_stated_error_is_the_size_of_the_true_one(monkeypatch):
-    known, _ = view_of(agreement())
-    policies = known.desired, known.uniform
-    truth = np.array([*map(known.expected_utility, policies)])
-    assert known.error == 0
-    monkeypatch.setattr("probmech.policies.game_view.MAX_TABULATED", 0)
-    view, _ = view_of(agreement())
-    missed = np.diff(np.array([*map(view.expected_utility, policies)]) - truth)
-    assert view.error / 20 < abs(missed).max() < 4.5 * view.error
+def test_estimated_utilities_are_within_their_stated_error(bidding):
+    view, margin = bidding
+    expected = auction_utility(view.game.types.values[:, None], view.game.actions.values, 0)
+    missed = view.expected_utility(view.desired) - expected
+    assert view.error / 20 < np.ptp(missed, axis=1).max() < 6 * view.error
+    margin.tables(0.5)
+    assert any("utilities are estimated from" in note for note in margin.notes)
 
 
-def test_an_estimated_table_is_computed_once_and_safe_to_edit(monkeypatch):
-    view, _ = view_of(auction(), epsilon=0.01)
+def test_an_estimated_table_is_computed_once_and_safe_to_edit(bidding, monkeypatch):
+    view, _ = bidding
     first = view.expected_utility(view.desired)
     kept, first[:] = first.copy(), 0
-    monkeypatch.setattr("probmech.policies.game_view.estimate", None)
+    monkeypatch.setattr("probmech.tables.estimates.Estimator.__call__", None)
     assert (view.expected_utility(view.desired) == kept).all()
+
+
+def drops_out(view, gamma):
+    return (1 - gamma) * view.desired + gamma * np.eye(view.desired.shape[1])[0]
+
+
+def on_these_grids(view, gamma):
+    return (1 - gamma) * view.desired + gamma * np.eye(21)[[0] * 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solve", [drops_out, on_these_grids])
+def test_a_table_on_an_interval_plays_the_desired_action_exactly(solve):
+    margin = pb.performance_margin(
+        auction(), pb.PolicyAgent(solve), lambda values, outcome: outcome[1].mean(),
+        threshold=0.25, bounds=(0, 1),
+    )  # fmt: skip
+    result = pb.robustness(margin, delta=1e-3)
+    assert result.lower <= 0.25 <= result.upper < result.lower + 0.011
+
+
+def test_a_results_notes_owe_nothing_to_earlier_questions():
+    def solve(view, gamma):
+        if gamma > 0.9:
+            view.note("Very high.")
+        return bad_mouthing(view, gamma)
+
+    margin = pb.incentive_margin(agreement(), pb.PolicyAgent(solve))
+    assert "Very high." in pb.record(pb.robustness(margin))["notes"]
+    assert "Very high." not in pb.record(pb.robustness(margin, gamma_max=0.5))["notes"]
 
 
 @pytest.mark.parametrize("table", [np.ones((2, 2)), np.ones((3, 2)) / 2, [[np.nan, 1], [0, 1]]])

@@ -1,0 +1,1 @@
+"""The search for the types and deviations that break an incentive first."""

@@ -1,0 +1,1 @@
+"""Logit equilibria, along the branch that starts at the desired strategy."""

@@ -1,0 +1,164 @@
+"""What estimating one role's utilities needs, at any step of accuracy."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probmech.core.numerics import power_of_two_below
+from probmech.engine.execution.sampler import child
+from probmech.engine.tracing.program import Tables
+from probmech.game.policy import PolicyAgent, PolicyCall, StrategicAgent
+from probmech.game.policy_table import spaces_of
+from probmech.game.spaces import Finite, Interval, Space
+from probmech.play import steps
+from probmech.play.conditioning import Conditioning, choose
+from probmech.play.deviation_utility import Gains
+from probmech.play.rule_actions import Played, RuleActions, sample_play
+from probmech.policies.accuracy import MAX_TABLE_WORK
+from probmech.policies.exact_utilities import first_seats
+from probmech.policies.situation import Beliefs, Situation
+from probmech.protocol import Floats
+from probmech.tables.estimates import REPLICATES, Estimates, Estimator
+from probmech.tables.jumps import find_jumps
+from probmech.tables.terrain import Terrain
+
+TYPES_IN_TILE, ACTIONS_IN_TILE, LISTED_IN_TILE = 16, 64, 128
+SCANNED, MAX_JUMPS = 256, 3  # along each side of the actions
+
+TablesFor = Callable[[PolicyCall], Floats]
+
+
+def _given(view: object, gamma: float) -> None:
+    """The others play a policy that comes with each request, so there is nothing to solve."""
+
+
+FOLLOWERS = {True: PolicyAgent(_given), False: StrategicAgent(_given)}
+
+
+def tile_of(space: Space, usual: int) -> int:
+    """How many members of a space one call of an estimator takes."""
+    return min(space.size, LISTED_IN_TILE) if isinstance(space, Finite) else usual
+
+
+class Sampling:
+    """`on_declared_grids` says whether the policies are a user's tables."""
+
+    def __init__(
+        self, situation: Situation, role: int, seed: np.random.SeedSequence, on_declared_grids: bool
+    ) -> None:
+        self._situation, self._seed = situation, seed
+        self._game, self._cache = situation.roles[role], situation.cache_of(role)
+        self._follower, self.seats = (
+            FOLLOWERS[on_declared_grids],
+            first_seats(situation.classes[role]),
+        )
+        self.types, self.actions = spaces_of(situation.settled[role])
+        # Among finite actions an exact tie is common, and a few replicates may all lean one way.
+        self.replicates = REPLICATES * (2 if isinstance(self.actions, Finite) else 1)
+        self._jumps: list[list[Floats]] | None = None
+
+    @cached_property
+    def play(self) -> tuple[np.ndarray, np.ndarray]:
+        return sample_play(self._game, self._situation.params, self._cache, child(self._seed, 0))
+
+    @cached_property
+    def terrains(self) -> list[Terrain]:
+        """Of the types, and of the desired actions."""
+        pairs = zip((self.types, self.actions), self.play, strict=True)
+        return [Terrain(space, sample.reshape(-1, *space.shape)) for space, sample in pairs]
+
+    @cached_property
+    def conditioning(self) -> Conditioning:
+        params = self._situation.params.copy()
+        return self._cache.get("conditioning", params, lambda: choose(self._game))
+
+    def played(self, rule: Callable[..., Any], types: np.ndarray, seed: Any) -> Played:
+        """Over (class, type, draw)."""
+        actions = RuleActions(self._game, rule, self._situation.params, self._cache, seed)
+        return actions(self.seats, types)
+
+    @cached_property
+    def _example_types(self) -> np.ndarray:
+        """A tile of types, all of which can occur."""
+        count, drawn = tile_of(self.types, TYPES_IN_TILE), self.play[0][:, self.seats[0]]
+        like = self.types.values.dtype if isinstance(self.types, Finite) else float
+        return np.resize(drawn, (count, *self.types.shape)).astype(like)
+
+    def estimator(self, beliefs: Beliefs) -> Estimator:
+        def build() -> Estimator:
+            steps.require_utility(self._game)
+            count = tile_of(self.actions, ACTIONS_IN_TILE)
+            actions = np.zeros((count, *self.actions.shape))
+            part = Gains(
+                game=beliefs.game.of_role(self._game.role),
+                agent=self._follower,
+                focal=self.seats,
+                conditioning=self.conditioning,
+                types=self._example_types,
+                actions=actions
+                if isinstance(self.actions, Interval)
+                else self.actions.values[:count],
+                cache=self._cache,
+            )
+            return Estimator(part, beliefs.params, bounded=beliefs.transform is None)
+
+        key = "estimator", beliefs.transform, self._follower, *self.seats
+        return self._cache.get(key, beliefs.params.copy(), build)
+
+    def calls(self, step: int, types: int, actions: int) -> int:
+        """For each tile of a table of this size."""
+        affordable = MAX_TABLE_WORK / self.work(self.replicates, types, actions)
+        return self.replicates * min(
+            power_of_two_below(affordable / 4 ** max(3 - step, 0)), 4**step
+        )
+
+    def work(self, calls: int, types: int, actions: int) -> float:
+        estimator = self.estimator(Beliefs(self._situation, None, None, 0.0))
+        return calls * estimator.tiles(types, actions) * estimator.work
+
+    def estimate(
+        self,
+        beliefs: Beliefs,
+        table_for: TablesFor,
+        types: np.ndarray,
+        actions: np.ndarray,
+        seed: np.random.SeedSequence,
+        calls: int,
+    ) -> Estimates:
+        estimator = self.estimator(beliefs)
+        tables: Tables = {
+            slot: table_for(call) for slot, (call, _) in estimator.program.policies.items()
+        }
+        inputs = estimator.inputs(beliefs.params, self._example_types)
+        return estimator(
+            0.0, tables, inputs, types, actions, seed, calls, min(calls, self.replicates)
+        )
+
+    def thresholds(self, desired_table: TablesFor) -> Sequence[list[Floats]]:
+        """For each side of the actions, nodes at the jumps of the utility against desired play."""
+        if self._jumps is None:
+            self._jumps = [
+                self._jumps_along(side, desired_table) for side in range(len(self.terrains[1].low))
+            ]
+        return self._jumps
+
+    def _jumps_along(self, side: int, desired_table: TablesFor) -> list[Floats]:
+        terrain, seed = self.terrains[1], child(self._seed, 1)
+        beliefs = Beliefs(self._situation, None, None, 0.0)
+
+        def gains(points: Floats, calls: int = 2) -> Floats:
+            actions = np.tile(terrain.centre, (len(points), 1))
+            actions[:, side] = points
+            actions = actions.reshape(-1, *self.actions.shape)
+            found = self.estimate(beliefs, desired_table, self._example_types, actions, seed, calls)
+            return found.gains.reshape(len(found.gains), -1, len(points))
+
+        def is_real(three: Floats) -> bool:
+            """Every single draw makes a small jump, but in one replicate only."""
+            rises = np.diff(gains(three, self.replicates))
+            return bool(((rises != 0) & (abs(rises) > abs(rises).max() / 100)).all(0).any())
+
+        points = terrain.nodes(side, SCANNED, np.random.default_rng(seed))
+        return [*filter(is_real, find_jumps(lambda at: gains(at).mean(0), points, MAX_JUMPS))]
