@@ -41,6 +41,7 @@ from probmech.play.conditioning import same
 from probmech.protocol import ModelError, NotEnumerable
 
 ON_EDGE = 1e-6  # of a cell's width; an action this near its edge may be rounded either way
+EPSILON = 1e-15  # how near to 1 a quantile can be told from it
 FITTABLE = (
     "An agent can be fitted if its sites have few values, but for one continuous number at a time. "
     "pb.agents.noisy(agent) adds Normal error to such an agent if it comes outermost, and "
@@ -86,7 +87,7 @@ def _quantile(distribution: dist.Distribution, share: Array) -> tuple[Array, Arr
         return distribution.icdf(share), 0.0
     except (NotImplementedError, ImportError):
         pass
-    transform = biject_to(distribution.support)
+    transform, share = biject_to(distribution.support), jnp.maximum(share, EPSILON)
     try:
         middle, sd = transform.inv(distribution.mean), jnp.sqrt(distribution.variance)
     except NotImplementedError:

@@ -55,7 +55,7 @@ def read_csv(path: str | os.PathLike[str], needed: Collection[object]) -> pd.Dat
             raise ValueError(
                 f"{path}, line {line}, does not fit the header's {len(header)} columns. Put a "
                 f"field that holds {delimiter!r} in quotes, and write numbers with "
-                " a decimal point."
+                "a decimal point."
             )
         lines.append(line)
         rows.append((fields + [""] * len(header))[: len(header)])

@@ -9,14 +9,19 @@ import xarray as xr
 from probmech.core.numerics import spaced
 from probmech.game.spaces import Finite, Interval, Space
 from probmech.inference import checks
+from probmech.inference.agent_density import EPSILON
+from probmech.inference.likelihood import Likelihood
 from probmech.inference.log_posterior import Density, Draws, take
 from probmech.inference.observations import Observations
 from probmech.inference.predictive import predict
 from probmech.inference.priors import LEVEL
+from probmech.inference.quadrature import LEAST
+from probmech.protocol import Floats, ModelError
 
 DIMS = ("chain", "draw")
 # Groups over actions are thinned to about so many entries, or more to keep enough draws.
 PREDICTED, MAX_PREDICTED, ENOUGH_DRAWS = 2**22, 2**25, 400
+NEAR_LIMIT, RARE = 100, 0.01  # a factor above the least probability, and a share of the draws
 
 
 def of_draws(values: Mapping[str, np.ndarray], chains: int) -> xr.Dataset:
@@ -58,6 +63,7 @@ def of_actions(
     points = take(draws.points, (length * np.arange(chains)[:, None] + kept).ravel())
     log_likelihood, simulated = predict(density, points, seed)
 
+    _refuse_unresolved(likelihood, log_likelihood, simulated)
     notes = _outside(space, simulated, likelihood.density.resolution)
     if isinstance(space, Finite):
         actions = np.concatenate([taken.codes[None], _codes(space, simulated)], dtype=np.int32)
@@ -84,6 +90,24 @@ def of_actions(
         "posterior_predictive": over_draws(actions[1:]),
         "checks": found.assign_coords(labels),
     }, notes
+
+
+def _refuse_unresolved(likelihood: Likelihood, logs: Floats, simulated: np.ndarray) -> None:
+    """Quadrature takes a tiny probability for 0, which would cut the posterior short."""
+    agent, seen = likelihood.density, likelihood.seen
+    if not agent.inner:
+        return
+    rows = np.flatnonzero(seen.actions.seen)
+    in_lower_tail = seen.actions.decoded()[rows] < simulated.min(0)
+    least = np.where(in_lower_tail, LEAST, EPSILON) if agent.site is None else np.finfo(float).tiny
+    shares = (logs < np.log(NEAR_LIMIT * least)).mean(0)
+    if shares.max() > RARE:
+        cure = "pb.agents.noisy(agent)" if agent.site is None else "a larger scale="
+        raise ModelError(
+            f"The action in {seen.where(rows[shares.argmax()])} is too unlikely under this agent "
+            f"for its probability to be computed, and it alone would decide γ. Drop that row, or "
+            f"allow for such slips with {cure}, in the margin too."
+        )
 
 
 def _outside(space: Space | None, simulated: np.ndarray, resolution: float | None) -> list[str]:

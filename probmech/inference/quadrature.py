@@ -14,7 +14,7 @@ from jax import Array
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import Compiled
 from probmech.engine.tracing.program import Tables, digits
-from probmech.inference.agent_density import ON_EDGE, AgentDensity, Choice
+from probmech.inference.agent_density import EPSILON, ON_EDGE, AgentDensity, Choice
 from probmech.inference.scoring import IMPOSSIBLE
 from probmech.inference.world_density import Arrays
 from probmech.protocol import Floats, Mask
@@ -23,8 +23,8 @@ Setting = tuple[float, Tables, Arrays]  # the level, the policies and the parame
 SEGMENTS = 8  # at first
 TOLERANCE = 1e-4  # of a segment, relative to the probability of its action
 NEGLIGIBLE = 1e-6  # likewise, a segment's whole mass
-EDGE = 1e-15  # how near u comes to 0 and 1
-HALVINGS = 50
+LEAST, MOST = 1e-100, 1 - EPSILON  # of u; numbers are far denser near 0
+HALVINGS = 330
 RESTS = (0.382, 0.854)  # quantiles at which sites are held while another moves
 CALL_NUMBERS, MAX_CALL = 2**19, 2**12
 MAX_SEGMENTS = 2**23
@@ -111,13 +111,13 @@ class Quadrature:
         rest: float = RESTS[0],
     ) -> Nodes:
         shares, each = np.full((len(items), len(self._agent.inner)), rest), np.arange(len(items))
-        shares[each, site] = u.clip(EDGE, 1 - EDGE)
+        shares[each, site] = u.clip(LEAST, MOST)
         (log_state, log_action, centre, scale), weights = self._run(setting, items, shares)
         return Nodes(u, np.exp(log_action), np.exp(log_state + weights[each, site]), centre, scale)
 
     def _moving_sites(self, setting: Setting) -> np.ndarray:
         """For each item, the inner site that matters, or -1 if none does."""
-        count, grid = len(self._agent.inner), np.linspace(0, 1, SEGMENTS + 1).clip(EDGE, 1 - EDGE)
+        count, grid = len(self._agent.inner), np.linspace(0, 1, SEGMENTS + 1).clip(LEAST, MOST)
         moves, items = np.zeros((count, len(self._items)), bool), self._items.repeat(len(grid))
         for site in range(count):
             for rest in RESTS[:count]:
@@ -149,7 +149,8 @@ class Quadrature:
             split = (abs(halves - whole) > TOLERANCE * size) | _unresolved(
                 left, middle, right, cell
             )
-            split &= (heaviest * (right.u - left.u) > NEGLIGIBLE * size) & (halving < HALVINGS)
+            split &= heaviest * (right.u - left.u) > NEGLIGIBLE * size
+            split &= (right.u - left.u > EPSILON * right.u) & (halving < HALVINGS)
             # Where the integrand is smooth, Simpson's rule improves on the two trapezoids.
             smooth = (middle.scale > 0) & (abs(halves - whole) < halves)
             best = halves + np.where(smooth, (halves - whole) / 3, 0)

@@ -3,13 +3,14 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 from numpyro.handlers import scope
 from numpyro.primitives import Messenger
 
@@ -20,16 +21,15 @@ from probmech.engine.tracing.program import Cache, abstract_trace, tracing
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, name_of, numeric_params
-from probmech.game.policy import Population
+from probmech.game.policy import PolicyAgent, Population
 from probmech.margins.compiled import CompiledMargin
 from probmech.margins.joint import JointMargin
 from probmech.margins.parts import Played, declared_agent
 from probmech.play import steps
+from probmech.policies.mixed_levels import MIN_SPREAD, SPREAD, Cells, cells_for, over_levels
 from probmech.protocol import Margin, ModelError
 
 Agent = Callable[..., Any]
-SPREAD = "gamma_spread"
-MIN_SPREAD = 1e-6
 
 
 def _games_of(margin: Margin) -> list[Played]:
@@ -38,13 +38,19 @@ def _games_of(margin: Margin) -> list[Played]:
     return [part for part in parts if isinstance(part, Played)]
 
 
-def with_own_levels(margins: list[Margin], spread: float) -> tuple[list[Margin], list[str]]:
-    """The margins for subjects who differ, and notes. They gain the parameter `gamma_spread`.
+class Varied(NamedTuple):
+    margins: list[Margin]
+    notes: list[str]
+    cells: Cells | None  # the coarsest to which some levels are rounded
+
+
+def with_own_levels(margins: list[Margin], spread: float) -> Varied:
+    """The margins for subjects who differ. They gain the parameter `gamma_spread`.
 
     One whose agent only errs with probability gamma stays as it is, since the mean is all that
     matters there.
     """
-    found, notes = [], dict[str, None]()
+    found, notes, rounded = [], dict[str, None](), list[Cells]()
     for margin in margins:
         if not (parts := _games_of(margin)):
             note = "A margin without a game is asked about the subjects' mean level alone."
@@ -56,10 +62,14 @@ def with_own_levels(margins: list[Margin], spread: float) -> tuple[list[Margin],
             note = "γ is the subjects' mean level. Under this agent their spread does not change R."
         else:
             note = "γ is the mean level: each agent draws her own from the subjects' population."
+            agents = steps.models_in(parts[0].agent)
+            if any(isinstance(agent, PolicyAgent) for agent in agents):
+                rounded.append(cells_for(parts[0].game))
+                note += " Her level is rounded, and the brackets allow for that."
             margin = _rebuilt(margin, spread)
         found.append(margin)
         notes[note] = None
-    return found, list(notes)
+    return Varied(found, list(notes), max(rounded, default=None))
 
 
 def _rebuilt(margin: Any, spread: float) -> Margin:
@@ -77,12 +87,10 @@ def _rebuilt(margin: Any, spread: float) -> Margin:
             )
         game = copy.copy(part.game)
         vars(game)["params"] = with_spread(game.params)
-        agent = part.agent
-        agent = (
-            {k: varying(v) for k, v in agent.items()}
-            if isinstance(agent, Mapping)
-            else varying(agent)
-        )
+        if isinstance(part.agent, Mapping):
+            agent: object = {k: varying(own, game.of_role(k)) for k, own in part.agent.items()}
+        else:
+            agent = varying(part.agent, game.role_games[0])
         return dataclasses.replace(part, game=game, agent=agent, cache=Cache())
 
     other, parts = copy.copy(margin), {id(part): varied(part) for part in margin.parts}
@@ -92,7 +100,7 @@ def _rebuilt(margin: Any, spread: float) -> Margin:
     return other
 
 
-def varying(agent: Agent) -> Agent:
+def varying(agent: Agent, game: Game) -> Agent:
     """`agent`, at a level drawn from the Beta with mean gamma and the parameter `gamma_spread`."""
     if agent is rational:
         return agent
@@ -100,6 +108,15 @@ def varying(agent: Agent) -> Agent:
         raise ModelError(
             "The posterior's subjects have levels of their own, but a Population has one level for "
             "all. Use an agent, a function (type, gamma), or fit with vary=False."
+        )
+
+    if isinstance(agent, PolicyAgent):
+        return over_levels(agent, cells_for(game))
+    if _trace(game, agent)[0].policies:
+        raise ModelError(
+            f"The posterior's subjects have levels of their own, but {name_of(agent)} calls a "
+            "strategic agent, which can be solved for them only if it stands alone. Fit with "
+            "vary=False, or use the strategic agent by itself in the fit and the margin."
         )
 
     def varying(
@@ -135,6 +152,13 @@ def is_share(game: Game, agent: object) -> bool:
         return True
     if not callable(agent) or isinstance(agent, Population):
         return False
+    jaxpr = _trace(game, agent)[1].jaxpr
+    by_level = queries.reached(jaxpr, jaxpr.invars[:1])
+    return not any(queries.depends(var, by_level) for var in jaxpr.outvars)
+
+
+def _trace(game: Game, agent: Agent) -> tuple[TraceState, ClosedJaxpr]:
+    """Of one action and the levels of its policies, with the level taken out of one coin."""
 
     def action(trace: TraceState, gamma: Array, params: Mapping[str, Array]) -> object:
         def coinless(own_type: object, *, game: Game, index: int) -> object:
@@ -148,6 +172,4 @@ def is_share(game: Game, agent: object) -> bool:
         ), trace.levels
 
     with tracing():
-        jaxpr = abstract_trace(action, game.params.copy(), exact=False)[1].jaxpr
-    by_level = queries.reached(jaxpr, jaxpr.invars[:1])
-    return not any(queries.depends(var, by_level) for var in jaxpr.outvars)
+        return abstract_trace(action, game.params.copy(), exact=False)

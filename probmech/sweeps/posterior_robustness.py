@@ -14,7 +14,7 @@ import xarray as xr
 from probmech.core import validation as check
 from probmech.core.provenance import record, stamp
 from probmech.margins import varying_levels
-from probmech.margins.varying_levels import SPREAD
+from probmech.policies.mixed_levels import SPREAD, Cells
 from probmech.protocol import Margin
 from probmech.solvers import exact
 from probmech.solvers.request import Request
@@ -101,9 +101,10 @@ def posterior_robustness(
             var_names = []
     sources = _sources([*params], [*variables], var_names, gamma)
     notes += _remarks(params, [*variables], sources)
+    cells = None
     held_spread = record(fit.dataset).get("held", {}).get(SPREAD) if fit is not None else None
     if SPREAD not in params and (SPREAD in variables or held_spread):
-        listed, remarks = varying_levels.with_own_levels(listed, held_spread or 0.5)
+        listed, remarks, cells = varying_levels.with_own_levels(listed, held_spread or 0.5)
         notes += remarks
         if SPREAD in variables and SPREAD in parameters_of(listed):
             sources[SPREAD] = SPREAD
@@ -125,7 +126,7 @@ def posterior_robustness(
     if all(getattr(margin, "monotone", False) for margin in listed):
         made["resolution"] = 0  # nothing is assumed between levels
     return stamp(
-        _arrange(draws, answers, members, request.width),
+        _arrange(draws, answers, members, request.width, cells),
         "posterior",
         seed=seed,
         options=asdict(request),
@@ -270,7 +271,11 @@ def _how(answers: list[Answer], request: Request, enumerated: bool) -> dict[str,
 
 
 def _arrange(
-    draws: xr.Dataset, answers: list[Answer], members: list[np.ndarray], width: float
+    draws: xr.Dataset,
+    answers: list[Answer],
+    members: list[np.ndarray],
+    width: float,
+    cells: Cells | None,
 ) -> xr.Dataset:
     shape, order = (draws.sizes["chain"], draws.sizes["draw"]), np.argsort(np.concatenate(members))
 
@@ -279,6 +284,8 @@ def _arrange(
         return by_setting.repeat([*map(len, members)])[order].reshape(shape)
 
     lower, upper = by_draw("lower"), by_draw("upper")
+    if cells:
+        lower, upper = lower - cells.error(lower), upper + cells.error(upper)
     # The middle of a wide bracket, such as the [0, 1] of a tie, would pass for an estimate.
     middle = np.where(upper - lower <= width + NEGLIGIBLE, (lower + upper) / 2, lower)
     found = {
@@ -293,6 +300,8 @@ def _arrange(
         holds = np.concatenate([own for answer in answers for own in answer.holds])[order].reshape(
             shape
         )
+        if cells:
+            holds = np.where((lower <= level) & (level < upper), UNDECIDED, holds)
         found |= {
             "gamma": level,
             "safe": np.int8(level < lower),

@@ -15,6 +15,7 @@ from probmech.protocol import (
     Margin,
     Mask,
     NotEnumerable,
+    Refinable,
     Sampler,
     Sums,
 )
@@ -102,7 +103,10 @@ def _sample(margins: list[Margin], request: Request, task: Task) -> Answer:
     found = robustness(own, seed=task.seed or 0, progress=False, **asdict(request))
     (lower, upper), stopped = map(float, certified(found)), found["stopped"].item()
     holds = np.where(levels < lower, HOLDS, UNDECIDED)
-    if (unsafe := holds != HOLDS).any() and stopped != "interrupted":
+    unsafe = holds != HOLDS
+    if any(isinstance(margin, Refinable) and margin.estimated for margin in own):
+        unsafe &= levels >= upper  # inside the bracket, the policies' own error could decide
+    if unsafe.any() and stopped != "interrupted":
         try:
             holds[unsafe] = _tested(own, request, levels[unsafe], task.seed or 0)
         except KeyboardInterrupt:
@@ -129,7 +133,11 @@ def _at(margins: list[Margin], request: Request, level: float, seed: int) -> int
     only, there = np.zeros(1, int), np.full((1, 1), level)
     if small and _exactly([one.expectation() for one in small], only, there).item() == FAILS:
         return FAILS
-    sampled = [_AtLevel(one, level) for one in margins if one not in small]
+    sampled = [
+        _AtLevel(_searched(one, level, request, seed), level) for one in margins if one not in small
+    ]
+    if any(one.doubted for one in sampled):
+        return UNDECIDED
     options = {
         name: getattr(request, name) for name in ("delta", "max_draws", "tie_draws", "blocks")
     }
@@ -141,6 +149,14 @@ def _at(margins: list[Margin], request: Request, level: float, seed: int) -> int
     return HOLDS if found["lower"] > 0 else UNDECIDED
 
 
+def _searched(margin: Margin, level: float, request: Request, seed: int) -> Margin:
+    """The margin of the worst deviations at this level, where they must be searched for."""
+    if not isinstance(margin, Refinable):
+        return margin
+    stream = np.random.SeedSequence([seed, 1])
+    return margin.for_question(seed).searched(np.array([level]), request.width, stream)
+
+
 class _AtLevel:
     """A margin that stays at one level, whichever it is asked about, so that R is 0 or 1."""
 
@@ -149,6 +165,7 @@ class _AtLevel:
     def __init__(self, margin: Margin, level: float) -> None:
         self._margin, self._level = margin, level
         self.constraints, self.params, self.notes = margin.constraints, margin.params, ()
+        self.doubted = isinstance(margin, Refinable) and bool(margin.doubt(level))
 
     def with_params(self, **params: object) -> Self:
         return type(self)(self._margin.with_params(**params), self._level)

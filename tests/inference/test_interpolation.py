@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logsumexp
 
 import probmech as pb
 from probmech.inference.surrogate import Grid, interpolate
@@ -63,6 +63,8 @@ def test_a_logit_agent_with_tiny_stakes_and_a_fitted_world():
     assert_mean(fitted, "gamma", gamma, logs)
     assert_mean(fitted, "accuracy", accuracy, logs)
     assert "reproduce" not in pb.summary(fitted)
+    levels = fitted["posterior"]["gamma"]
+    np.testing.assert_allclose(fitted["posterior"]["lambda"], (1 - levels) / (levels * scale))
 
 
 @pytest.mark.slow
@@ -75,3 +77,28 @@ def test_a_posterior_against_a_wall():
     overlaps = np.clip(10 * gamma[:, None] - abs(bids - values).ravel() + 0.005, 1e-300, 0.01)
     assert_mean(fitted, "gamma", gamma, np.log(overlaps / gamma[:, None]).sum(1))
     assert not fitted["sample_stats"]["diverging"].any()
+
+
+def logit_bids(outlier):
+    """Two bidders with values uniform on [0, 20] expect (v - b) * min(b / 10, 1) from a bid."""
+    rng, bids = np.random.default_rng(3), np.arange(0.005, 20, 0.01)
+    values = rng.uniform(1, 19, 200).round(1)
+    worth = (values[:, None] - bids) * np.minimum(bids / 10, 1)
+    recorded = bids[(6 * worth + rng.gumbel(size=worth.shape)).argmax(1)].round(1)
+    recorded[values.argmax()] = outlier
+    gamma = np.linspace(0.08, 0.3, 150)
+    inside = abs(bids - recorded[:, None]) < 0.05
+    logs = [
+        (logsumexp(k * worth, 1, b=inside) - logsumexp(k * worth, 1)).sum() for k in 1 / gamma - 1
+    ]
+    return {"type": values, "action": recorded}, gamma, np.array(logs)
+
+
+@pytest.mark.slow
+def test_logit_bids_have_the_continuous_density_far_into_the_lower_tail():
+    game = pb.mechanisms.first_price_game(pb.worlds.PrivateValues(2, pb.Interval(0, 20)))
+    table, gamma, logs = logit_bids(outlier=0.0)
+    fitted = pb.fit(game, pb.agents.logit_response(), table, columns={}, **QUICK)
+    assert_mean(fitted, "gamma", gamma, logs)
+    with pytest.raises(pb.ModelError, match="row .* too unlikely .*noisy"):
+        pb.fit(game, pb.agents.logit_response(), logit_bids(outlier=20.0)[0], columns={}, **QUICK)

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from numpyro.infer import MCMC, NUTS
 from scipy import optimize, stats
+from scipy.special import expit, softmax
 
 import probmech as pb
 from tests.inference.raters import bad_mouther, exact_robustness, raters
@@ -288,3 +289,33 @@ def test_rivals_draw_their_levels_from_the_population():
 def test_chains_from_elsewhere_that_disagree_are_doubted():
     prizes = np.random.default_rng(0).uniform(0, 0.2, (2, 100)) + np.array([[0], [0.5]])
     assert "the chains disagree on prize" in said(pb.posterior_robustness(LINE, {"prize": prizes}))
+
+
+def by_softmax(view, gamma):
+    return (
+        softmax(view.expected_utility(view.desired) * (1 - gamma) / gamma, 1)
+        if gamma
+        else view.desired
+    )
+
+
+@pytest.mark.parametrize("agent", [pb.agents.logit_response(), pb.PolicyAgent(by_softmax)])
+def test_strategic_subjects_play_at_levels_of_their_own(agent):
+    def erring(mean):  # reporting one's signal is worth 0.36 more
+        levels = stats.beta(3 * mean, 3 * (1 - mean)).ppf((np.arange(4000) + 0.5) / 4000)
+        return expit(-0.36 * (1 - levels) / levels).mean()
+
+    def right(signals, reports):
+        return (signals == reports).mean()
+
+    game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState(prior=0.5))
+    game = game.replace(
+        mechanism=lambda reports: reports, utility=lambda _, r: 1.0 * (r == r[::-1])
+    )
+    margin = pb.performance_margin(game, agent, right, threshold=0.7, bounds=(0, 1))
+    draws = {"gamma": [0.3], "gamma_spread": [0.5]}
+    result = pb.posterior_robustness(margin, draws, gamma="gamma", var_names=[])
+    assert (
+        result["lower"] <= optimize.brentq(lambda m: erring(m) - 0.3, 0.1, 0.9) <= result["upper"]
+    )
+    assert result["upper"] - result["lower"] < 0.01
