@@ -45,7 +45,7 @@ def ends_in_totals(matrix):
     """Whether the last row and column are sums of the others, as a cross-tab's are."""
     try:
         table = np.array(matrix, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     if table.ndim != 2 or min(table.shape) < 3 or np.isclose(table.sum(), 1, rtol=0.02):
         return False

@@ -133,7 +133,7 @@ class _Layer(Messenger):
         self.agent, self.earlier = agent, earlier
         self.calls, self.in_earlier = itertools.count(), False
 
-    def __enter__(self) -> "_Layer":
+    def __enter__(self) -> _Layer:
         super().__enter__()
         return self
 

@@ -14,7 +14,9 @@ Option = float | Callable[..., Any]  # a number, or a function of the parameters
 SMOOTH_TABLES = 10  # that `Reasoner.interpolated` needs, as a rule
 
 
-def option(check: Callable[..., T], name: str, value: Option, *limits: float, **rules: Any) -> Any:
+def option[T](
+    check: Callable[..., T], name: str, value: Option, *limits: float, **rules: Any
+) -> Any:
     """A function from the parameters to an option's checked value. A number is checked at once."""
     checked = partial(_checked, check, name, limits, rules, value)
     if not callable(value):
@@ -22,7 +24,7 @@ def option(check: Callable[..., T], name: str, value: Option, *limits: float, **
     return checked
 
 
-def _checked(
+def _checked[T](
     check: Callable[..., T], name: str, limits: Any, rules: Any, value: Option, params: Params
 ) -> T:
     found = bounds.evaluate(value, params)

@@ -33,7 +33,7 @@ UNIT = Scale(0, 1)
 def scale(name: str, bounds: Any) -> Scale:
     try:
         low, high = map(float, bounds)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not 0 < high - low < np.inf:
         raise ValueError(f"{name} must be finite (low, high) with low < high, got {bounds!r}.")
@@ -45,7 +45,7 @@ def numbers(name: str, given: Any) -> Floats:
     try:
         values = np.asarray(given)
         values = values.astype(float, copy=False) if values.dtype.kind in "biufO" else values
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array(None)
     if values.dtype != float or np.ma.is_masked(given):
         raise ValueError(f"{name} must be real numbers, with none missing, got {given!r:.200}.")

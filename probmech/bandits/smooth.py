@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     mean: Array
     scatter: Array  # the sum of squared deviations from the mean
 
-    def merge(self, other: "Moments", weight: Array = 1) -> "Moments":
+    def merge(self, other: Moments, weight: Array = 1) -> Moments:
         count = self.count + weight * other.count
         share, gap = weight * other.count / jnp.maximum(count, TINY), other.mean - self.mean
         scatter = self.scatter + weight * other.scatter + self.count * share * gap**2

@@ -214,7 +214,7 @@ def _attempt(action: Callable[[], object], failure: str, verbose: bool) -> bool:
 
 
 def _deliver(
-    result: "Result", namespace: Mapping[str, object], out: Path, name: str, verbose: bool
+    result: Result, namespace: Mapping[str, object], out: Path, name: str, verbose: bool
 ) -> bool:
     """Save, print and draw. Each step stands alone, and nothing may cost the user the result."""
     from probmech.cli.earlier import Earlier
@@ -226,7 +226,7 @@ def _deliver(
     return saved and _draw(result, namespace.get("plot"), earlier, verbose) and printed
 
 
-def _save(result: "Result", earlier: "Earlier", verbose: bool) -> bool:
+def _save(result: Result, earlier: Earlier, verbose: bool) -> bool:
     def save() -> None:
         for kept in earlier.replace_result(result):
             _say(f"Kept the earlier, different {kept.suffix} file as {kept}")
@@ -239,7 +239,7 @@ def _save(result: "Result", earlier: "Earlier", verbose: bool) -> bool:
     return False
 
 
-def _rescue(result: "Result", path: Path) -> None:
+def _rescue(result: Result, path: Path) -> None:
     spare = Path(tempfile.mkdtemp(prefix="probmech-")) / path.name
     try:
         pb.save(result, spare)
@@ -249,7 +249,7 @@ def _rescue(result: "Result", path: Path) -> None:
     _say(f"The result is in {spare} instead.")
 
 
-def _print(result: "Result", own: object, verbose: bool) -> bool:
+def _print(result: Result, own: object, verbose: bool) -> bool:
     """Print the study's own summary, or else the standard one. False if either fails."""
     if callable(own) and _attempt(
         lambda: click.echo(own(result)), "The study's own summary failed.", verbose
@@ -259,7 +259,7 @@ def _print(result: "Result", own: object, verbose: bool) -> bool:
     return printed and not callable(own)
 
 
-def _draw(result: "Result", own: object, earlier: "Earlier", verbose: bool) -> bool:
+def _draw(result: Result, own: object, earlier: Earlier, verbose: bool) -> bool:
     """Write the study's own figure, or else the standard one. A failure leaves the old file."""
     from probmech.report.dispatch import has_numbers
 
@@ -296,5 +296,5 @@ def _write_figure(figure: object, path: Path) -> None:
     _say(f"Saved {path}")
 
 
-def _anywhere(result: "Result", name: str, value: str) -> bool:
+def _anywhere(result: Result, name: str, value: str) -> bool:
     return name in result.data_vars and value in result.data_vars[name].values.ravel().tolist()

@@ -128,5 +128,5 @@ def _family(value: object) -> type:
 def _literal(text: str) -> object:
     try:
         return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError):
+    except SyntaxError, ValueError, TypeError:
         return _WORDS.get(text.lower(), text)

@@ -57,7 +57,7 @@ def levels(gamma: Any) -> Floats:
     """One level or several, as a vector."""
     try:
         values = np.atleast_1d(np.asarray(gamma, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if values.ndim != 1 or not values.size or not ((values >= 0) & (values <= 1)).all():
         raise ValueError(f"gamma must be a level in [0, 1], or a list of them, got {gamma!r}.")

@@ -119,7 +119,7 @@ def _current(name: str, margins: Sequence[Margin]) -> np.ndarray:
 def _ends(name: str, given: ArrayLike, shape: tuple[int, ...], whole: bool) -> Floats:
     try:
         low, high = (np.broadcast_to(np.asarray(end, float), shape) for end in given)  # type: ignore[union-attr]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         each = f"a number or an array that broadcasts to {shape}" if shape else "a number"
         raise ValueError(
             f"ranges[{name!r}] must be (low, high), each {each}, got {given!r}."

@@ -32,7 +32,7 @@ def resolve(name: str, bounds: Bounds | None, params: Mapping[str, Any]) -> tupl
         low, high = np.broadcast_arrays(*(np.asarray(evaluate(e, params), float) for e in pair))
     except ModelError:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"{name} must be a pair (low, high), got {pair!r}.") from None
     if not (np.isfinite(high - low) & (low < high)).all():
         raise ModelError(

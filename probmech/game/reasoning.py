@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from jax import Array
@@ -17,18 +17,18 @@ Transform = Callable[[Array, Array], Array]
 SURE = 5  # standard errors; a smaller lead is a tie
 
 
-class ByRole(tuple, Generic[T]):
+class ByRole[T](tuple):
     """One policy, or one table of utilities, for each role. Mix them as you would numbers."""
 
     __array_ufunc__ = None  # so that a NumPy number multiplies the whole, not each entry
 
-    def __add__(self, other: "ByRole[T]") -> "ByRole[T]":  # type: ignore[override]
+    def __add__(self, other: ByRole[T]) -> ByRole[T]:  # type: ignore[override]
         return ByRole(ours + theirs for ours, theirs in zip(self, other, strict=True))
 
-    def __radd__(self, zero: int) -> "ByRole[T]":  # with which `sum` starts
+    def __radd__(self, zero: int) -> ByRole[T]:  # with which `sum` starts
         return self
 
-    def __rmul__(self, factor: float) -> "ByRole[T]":  # type: ignore[override]
+    def __rmul__(self, factor: float) -> ByRole[T]:  # type: ignore[override]
         return ByRole(float(factor) * own for own in self)
 
 
@@ -43,12 +43,12 @@ class Utilities:
     rounding: Floats  # (row, action)
     base: Floats  # (row, 1), the utility that the gains are measured from
 
-    def __add__(self, other: Self) -> "Utilities":
+    def __add__(self, other: Self) -> Utilities:
         return Utilities(
             self.gains + other.gains, self.rounding + other.rounding, self.base + other.base
         )
 
-    def __rmul__(self, factor: float) -> "Utilities":
+    def __rmul__(self, factor: float) -> Utilities:
         return Utilities(factor * self.gains, abs(factor) * self.rounding, factor * self.base)
 
     @cached_property

@@ -89,7 +89,7 @@ class Finite:
         gaps = abs(xp.asarray(np.array(self.values)) * 1.0 - xp.asarray(value) * 1.0)
         return gaps.reshape(self.size, -1).max(1)
 
-    def at(self, params: Mapping[str, Any]) -> "Finite":
+    def at(self, params: Mapping[str, Any]) -> Finite:
         """A finite space is the same at all parameters."""
         return self
 
@@ -248,7 +248,7 @@ class Interval:
         )
         return f"Interval({low}, {high}, grid={self.grid})"
 
-    def at(self, params: Mapping[str, Any]) -> "Interval":
+    def at(self, params: Mapping[str, Any]) -> Interval:
         """This space with the ends that `params` give it."""
         low, high = (
             call(end, (), params) if callable(end) else end for end in (self.low, self.high)
@@ -302,7 +302,7 @@ def _end(given: Any) -> Any:
         return jnp.array(given)
     try:
         array = np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"An Interval's end must be a number or a list, got {given!r}.") from None
     return array if array.ndim else float(array)
 
@@ -324,7 +324,7 @@ def _evenly(low: float, high: float, steps: int) -> np.ndarray:
 def _distinct_numbers(values: Iterable[Any]) -> np.ndarray:
     try:
         array = np.array(values if hasattr(values, "__array__") else list(values))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(None)
     if array.ndim and not array.size:
         raise ModelError("Finite needs at least one value, such as Finite([0, 1]).")

@@ -85,7 +85,7 @@ def _quantile(distribution: dist.Distribution, share: Array) -> tuple[Array, Arr
         return ComposeTransform(distribution.transforms)(value), log_weight
     try:
         return distribution.icdf(share), 0.0
-    except (NotImplementedError, ImportError):
+    except NotImplementedError, ImportError:
         pass
     transform, share = biject_to(distribution.support), jnp.maximum(share, EPSILON)
     try:

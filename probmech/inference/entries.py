@@ -29,7 +29,7 @@ class Coded(NamedTuple):
     def seen(self) -> np.ndarray:
         return self.codes >= 0
 
-    def take(self, rows: np.ndarray) -> "Coded":
+    def take(self, rows: np.ndarray) -> Coded:
         return Coded(self.codes[rows], self.values)
 
     def decoded(self) -> np.ndarray:

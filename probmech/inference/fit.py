@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
@@ -31,7 +31,7 @@ from probmech.margins.varying_levels import is_share
 from probmech.play import steps
 from probmech.protocol import Floats, ModelError
 
-Table: TypeAlias = ArrayLike | pd.DataFrame | str | os.PathLike[str]
+type Table = ArrayLike | pd.DataFrame | str | os.PathLike[str]
 PRIOR_DRAWS = 500
 PILOT_DRAWS, MAX_PASSES = 200, 20  # for an interpolated likelihood
 

@@ -21,10 +21,10 @@ class Named(NamedTuple):
     codes: np.ndarray
     names: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Named":
+    def take(self, rows: np.ndarray) -> Named:
         return Named(self.codes[rows], self.names)
 
-    def used(self) -> "Named":
+    def used(self) -> Named:
         present, codes = np.unique(self.codes, return_inverse=True)
         return Named(codes, self.names[present])
 

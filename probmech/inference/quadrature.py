@@ -39,7 +39,7 @@ class Nodes(NamedTuple):
     centre: Floats
     scale: Floats
 
-    def take(self, chosen: Mask | np.ndarray) -> "Nodes":
+    def take(self, chosen: Mask | np.ndarray) -> Nodes:
         return Nodes(*(part[chosen] for part in self))
 
 

@@ -1,7 +1,7 @@
 """Log probabilities of given values, and a handler that scores a site in place of drawing it."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from probmech.engine.random import distributions
 from probmech.engine.random.samplers import unwrap
 from probmech.engine.tracing.handler import Message, SiteHandler
 
-Numbers: TypeAlias = Any  # a JAX array inside a compiled function, and a NumPy one outside
+type Numbers = Any  # a JAX array inside a compiled function, and a NumPy one outside
 IMPOSSIBLE = -1e30  # stands for log 0, and unlike -inf may be multiplied by a count of 0
 POSSIBLE = IMPOSSIBLE / 1e6  # a sum of logs above this has no impossible term
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
@@ -86,7 +86,7 @@ def _integral(distribution: dist.Distribution, low: Array, high: Array) -> Array
     try:
         frozen, ends = jax.lax.stop_gradient((distribution, jnp.stack([low, high])))
         below, above = frozen.cdf(ends)
-    except (NotImplementedError, ImportError, AttributeError):
+    except NotImplementedError, ImportError, AttributeError:
         return rough
     slope = jnp.where(rough > POSSIBLE, rough - jax.lax.stop_gradient(rough), 0)
     return jnp.where(above - below > MIN_DIFFERENCE, safe_log(above - below) + slope, rough)

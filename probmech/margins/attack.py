@@ -108,7 +108,7 @@ def from_table(
 
 
 def from_draws(
-    recorder: "SiteRecorder", part: Played, case: np.ndarray, offset: float, level: float
+    recorder: SiteRecorder, part: Played, case: np.ndarray, offset: float, level: float
 ) -> Attack | None:
     """Draws in which the agents do the same are one situation, whatever their world."""
     assert part.faulty

@@ -110,7 +110,7 @@ class CountedMeans:
         self._kept: OrderedDict[int, list[_Seat]] = OrderedDict()
         self._size = 0
 
-    def plus(self, amount: float) -> "CountedMeans":
+    def plus(self, amount: float) -> CountedMeans:
         offsets = self._offsets + amount
         return CountedMeans(self._counter, self._inputs, self._tables, offsets, self._planned_for)
 

@@ -92,6 +92,6 @@ def _of_offset(margin: CompiledMargin, names: Collection[str]) -> float:
     try:
         with tracing():
             jaxpr = jax.make_jaxpr(lambda own: call(rule, (), params.copy() | own))(marked)
-    except (TypeError, IndexError, ValueError):  # it needs numbers, as `max` or `if` does
+    except TypeError, IndexError, ValueError:  # it needs numbers, as `max` or `if` does
         return math.inf
     return max(degrees(jaxpr, [1] * len(marked)))

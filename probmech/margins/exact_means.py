@@ -79,7 +79,7 @@ def choose_method(
 class Summand(Protocol):
     def means(self, settings: np.ndarray, levels: Floats, careful: bool) -> Means: ...
 
-    def plus(self, amount: float) -> "Summand":
+    def plus(self, amount: float) -> Summand:
         """The same, with `amount` added to every value before it is weighted."""
 
 

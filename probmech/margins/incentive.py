@@ -45,7 +45,7 @@ def incentive_margin(
     deviations: Mapping[str, Any] | Iterable[Any] | None = None,
     ex_ante: bool = False,
     types: Iterable[Any] | None = None,
-) -> "IncentiveMargin | JointMargin":
+) -> IncentiveMargin | JointMargin:
     """Does a rational agent still want to play the desired strategy, when the others are noisy?
 
     There is one constraint for each focal agent, type and deviation: desired utility minus
@@ -112,7 +112,7 @@ def incentive_margin(
 
 def _incentives(
     game: Game, agent: Agent, focal: Any, ex_ante: bool, types: Any, deviations: Any
-) -> "Incentives":
+) -> Incentives:
     whose = "the game's" if game.role is None else f"the role {game.role!r} its"
     verb = "Declare" if game.role is None else "Give"
     if game.types is None and not ex_ante:

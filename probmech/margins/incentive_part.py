@@ -47,7 +47,7 @@ class Incentives(Gains):
     def is_continuous(self) -> bool:
         return any(isinstance(own, Interval) for own in self.open_spaces(self.game.params).values())
 
-    def _listed(self, params: Params) -> "Incentives":
+    def _listed(self, params: Params) -> Incentives:
         if self.pairs <= MAX_LISTED_PAIRS:
             return self
         spaces = self.open_spaces(params).items()

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class JointMargin(BaseMargin):
     """The constraints of each member in turn. Each draws on noise of its own."""
 
-    def __init__(self, members: Sequence["IncentiveMargin"]) -> None:
+    def __init__(self, members: Sequence[IncentiveMargin]) -> None:
         self.members, self.params = tuple(members), members[0].params
 
     def with_params(self, **changes: Any) -> Self:
@@ -95,7 +95,7 @@ class JointMargin(BaseMargin):
     def estimated(self) -> bool:
         return self.members[0].estimated
 
-    def _like(self, first: "IncentiveMargin") -> Self:
+    def _like(self, first: IncentiveMargin) -> Self:
         return type(self)([member.with_policies(first.policies) for member in self.members])
 
     def for_question(self, seed: int) -> Self:

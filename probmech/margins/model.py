@@ -26,7 +26,7 @@ def model_margin(
     bounds: Bounds,
     params: Mapping[str, ArrayLike] | None = None,
     labels: Iterable[str] | None = None,
-) -> "ModelMargin":
+) -> ModelMargin:
     """Does the mean of what a NumPyro model returns stay at or above 0?
 
     Parameters

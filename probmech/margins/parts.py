@@ -84,7 +84,7 @@ def run_parts(
     return terms
 
 
-def with_faulty_agents(part: PlayedPart, params: Params) -> PlayedPart:
+def with_faulty_agents[PlayedPart: Played](part: PlayedPart, params: Params) -> PlayedPart:
     """`part`, with any worst-case agents set apart from those that have a behaviour."""
     if (faulty := faulty_in(part.game, part.agent)) is None:
         return part

@@ -92,7 +92,7 @@ def performance_margin(
     threshold: Target | None = None,
     at_most: Target | None = None,
     bounds: Bounds,
-) -> "PerformanceMargin":
+) -> PerformanceMargin:
     """Does the mean of an objective stay at or above a threshold, when all agents are noisy?
 
     Parameters

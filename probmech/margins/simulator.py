@@ -37,7 +37,7 @@ def simulator_margin(
     bounds: Bounds,
     params: Mapping[str, ArrayLike] | None = None,
     labels: Iterable[str] | None = None,
-) -> "SimulatorMargin":
+) -> SimulatorMargin:
     """Does the mean of what a plain Python simulator returns stay at or above 0?
 
     Parameters
@@ -100,7 +100,7 @@ class SimulatorMargin(BaseMargin):
         result = call(self._simulate, (rng, gamma, size), self.params)
         try:
             values = np.asarray(result, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(f"The simulator must return numbers, got {result!r:.200}.") from None
         if values.ndim not in (1, 2) or len(values) != size or not values.size:
             raise ModelError(
@@ -136,7 +136,7 @@ class SimulatorMargin(BaseMargin):
     def trials(self) -> dependent_draws.Trials:
         return dependent_draws.Trials(self.simulate, len(self.constraints.labels))
 
-    def sampler(self, seed: np.random.SeedSequence) -> "HostSampler":
+    def sampler(self, seed: np.random.SeedSequence) -> HostSampler:
         return HostSampler(self, np.random.default_rng(seed))
 
     def expectation(self, settings: object = None) -> NoReturn:

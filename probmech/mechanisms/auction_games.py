@@ -20,9 +20,9 @@ Equilibrium = Callable[[ValueWorld], Function]
 class _Auction(Game):
     """A game whose equilibrium, spaces and bounds follow its world when that is replaced."""
 
-    derive: "_Derivation"
+    derive: _Derivation
 
-    def derived_by(self, derive: "_Derivation") -> Self:
+    def derived_by(self, derive: _Derivation) -> Self:
         return self._with(derive=derive)
 
     def replace(self, **changes: Any) -> Self:

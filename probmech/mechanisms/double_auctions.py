@@ -49,7 +49,7 @@ class _Book(NamedTuple):
     next_ask: jax.Array
 
     @classmethod
-    def of(cls, offers: Mapping[str, ArrayLike]) -> "_Book":
+    def of(cls, offers: Mapping[str, ArrayLike]) -> _Book:
         sides = (
             [jnp.asarray(offers[k], float) for k in ("buyer", "seller") if k in offers]
             if isinstance(offers, Mapping)

@@ -25,7 +25,7 @@ def numbers(name: str, given: ArrayLike) -> jax.Array | np.ndarray:
         try:
             values = np.asarray(given)
             values = values.astype(float) if values.dtype == object else values
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             values = np.array(None)
     if values.dtype.kind not in "biuf":
         raise ModelError(f"{name} must be an array of numbers, got {reprlib.repr(given)}.")

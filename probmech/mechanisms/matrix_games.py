@@ -84,7 +84,7 @@ def _bounds(*, payoffs: Floats) -> tuple[float, float]:
 def _table(payoffs: Sequence[ArrayLike]) -> Floats:
     try:
         arrays = [np.array(own, float) for own in payoffs]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError("Each player's payoffs must be numbers, in rows of one length.") from None
     shapes = [own.shape for own in arrays]
     if len(set(shapes)) != 1 or len(shapes[0]) != len(arrays) or not arrays[0].size:

@@ -37,7 +37,7 @@ def geometric_prices(low: float = 0.01, high: float = 1.0, step: float = 0.2) ->
 def _ascending(prices: ArrayLike) -> Floats:
     try:
         grid = np.asarray(prices, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         grid = np.empty(0)
     if grid.ndim != 1 or not (np.isfinite(grid) & (grid >= 0)).all() or not grid.any():
         raise ModelError(

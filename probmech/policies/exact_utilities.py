@@ -51,7 +51,7 @@ class ExactUtilities:
             for own, each in zip(payoffs, classes, strict=True)
         ]
 
-    def with_classes(self, classes: Sequence[np.ndarray]) -> "ExactUtilities":
+    def with_classes(self, classes: Sequence[np.ndarray]) -> ExactUtilities:
         return ExactUtilities(self._payoffs, classes)
 
     def _rows(self, group: Group) -> slice:

@@ -19,17 +19,17 @@ class Mixable(Pieces):
 
     __array_ufunc__ = None
 
-    def __add__(self, other: Self) -> "Mixable":  # type: ignore[override]
+    def __add__(self, other: Self) -> Mixable:  # type: ignore[override]
         joined = Mixable(*map(np.hstack, zip(self, other, strict=True)))
         return joined.compact(2 * MAX_PIECES) if joined.mass.shape[1] > 8 * MAX_PIECES else joined
 
     def __rmul__(self, factor: float) -> Self:  # type: ignore[override]
         return self._replace(mass=factor * self.mass)
 
-    def _taken(self, columns: np.ndarray) -> "Mixable":
+    def _taken(self, columns: np.ndarray) -> Mixable:
         return Mixable(*(part[np.arange(len(columns))[:, None], columns] for part in self))
 
-    def compact(self, most: int = MAX_PIECES) -> "Mixable":
+    def compact(self, most: int = MAX_PIECES) -> Mixable:
         """Without the pieces of no mass. If more than `most` are left, those at even quantiles."""
         count = int((self.mass > 0).sum(1).max())
         if count == self.mass.shape[1] <= most:

@@ -38,7 +38,7 @@ class Beliefs:
 
     def __init__(
         self,
-        situation: "Situation",
+        situation: Situation,
         params: Mapping[str, ArrayLike] | None,
         transform: Transform | None,
         strength: ArrayLike,

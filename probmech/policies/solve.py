@@ -223,7 +223,7 @@ class Policies:
         source = f"the policy that {name_of(agent.solve)} returns at gamma = {gamma:g}"
         try:
             table = view.checked(view.game.call(agent.solve, view, gamma), source)
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             if self.step == 1 or self._only_declared_grids:
                 raise
             self._only_declared_grids = True  # the policy may count on their sizes

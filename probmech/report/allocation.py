@@ -29,7 +29,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 12) -> str:
     return "\n".join([_headline(result), text.fields(fields), "", _table(_regions(result, rows))])
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     """Your own `ax` gets the first panel only."""
     from probmech.report import style
 
@@ -107,7 +107,7 @@ def _table(regions: xr.Dataset) -> str:
     return text.table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
-def _draw_budget(ax: "Axes", result: xr.Dataset) -> None:
+def _draw_budget(ax: Axes, result: xr.Dataset) -> None:
     from probmech.report import style
 
     regions = _regions(result, 100)
@@ -129,7 +129,7 @@ def _draw_budget(ax: "Axes", result: xr.Dataset) -> None:
     ax.set(xlabel="covariate, spaced by rank", ylabel="share of the actions taken")
 
 
-def _draw_growth(ax: "Axes", result: xr.Dataset) -> None:
+def _draw_growth(ax: Axes, result: xr.Dataset) -> None:
     from probmech.report import style
 
     known = "regret_so_far" in result

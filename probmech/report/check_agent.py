@@ -70,7 +70,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
     return "\n".join([text.paragraph(heading), text.fields(_verdicts(result)), "", table])
 
 
-def plot(result: xr.Dataset, *, ax: Any = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Any = None) -> Figure:
     """How often the agent departs as the level grows; and below, what each type then does."""
     from probmech.report import style
 

@@ -35,7 +35,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 100) -> str:
     return "\n".join([*parts, text.fields(sweep.remarks(result, cells))])
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style, sweep_plot
 
     ranked = _ranked(result)

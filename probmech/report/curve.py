@@ -41,7 +41,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
     )
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import lines, style
 
     mean, lower, upper, labels = _tables(result)

@@ -251,7 +251,7 @@ def _values_by_level(parameters: dict[str, Parameter], levels: list[str], rows: 
     return text.table(header, cells, rows)
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report.design_plot import draw
 
     return draw(*split(result), ax)

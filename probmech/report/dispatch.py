@@ -49,7 +49,7 @@ def summary(result: Result, **options: Any) -> str:
     return printable(_module(result).summary(result, **options))
 
 
-def plot(result: Result, **options: Any) -> "Figure":
+def plot(result: Result, **options: Any) -> Figure:
     """Draw a result.
 
     A notebook shows the figure; elsewhere call its `savefig` or `show`. It needs no closing.

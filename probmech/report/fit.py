@@ -112,7 +112,7 @@ def _lesser_warnings(result: xr.DataTree, sizes: dict[str, float]) -> Iterator[s
         yield f"The likelihood is flat in {doubts.listed(ignored)}, so the prior decides there."
 
 
-def plot(result: xr.DataTree, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.DataTree, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style
 
     if not doubts.is_whole(result):
@@ -145,7 +145,7 @@ def plot(result: xr.DataTree, *, ax: "Axes | None" = None) -> "Figure":
     return figure
 
 
-def _marginal(ax: "Axes", name: str, draws: np.ndarray, prior: np.ndarray | None) -> None:
+def _marginal(ax: Axes, name: str, draws: np.ndarray, prior: np.ndarray | None) -> None:
     from probmech.report import style
 
     edges = np.histogram_bin_edges(draws, 30)
@@ -165,7 +165,7 @@ def _marginal(ax: "Axes", name: str, draws: np.ndarray, prior: np.ndarray | None
     ax.set(xlabel=labels.get(name, style.escape(name)), ylabel="density")
 
 
-def _subjects(ax: "Axes", levels: xr.DataArray) -> None:
+def _subjects(ax: Axes, levels: xr.DataArray) -> None:
     from probmech.report import style
 
     means = _subject_means(levels)
@@ -176,7 +176,7 @@ def _subjects(ax: "Axes", levels: xr.DataArray) -> None:
     ax.set(xlabel="each subject's level, with its 90% interval", ylabel="subjects, in order")
 
 
-def _check(ax: "Axes", check: xr.Dataset) -> None:
+def _check(ax: Axes, check: xr.Dataset) -> None:
     from probmech.report import style
 
     predicted = check["predicted"].values.ravel()

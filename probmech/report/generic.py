@@ -50,7 +50,7 @@ def _is_drawable(array: xr.DataArray) -> bool:
     return array.dtype.kind in "biuf" and bool(np.isfinite(array).any())
 
 
-def plot(result: Result, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: Result, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style
 
     arrays = [
@@ -79,7 +79,7 @@ def plot(result: Result, *, ax: "Axes | None" = None) -> "Figure":
     return figure
 
 
-def _draw(ax: "Axes", array: xr.DataArray) -> None:
+def _draw(ax: Axes, array: xr.DataArray) -> None:
     from probmech.report import style
 
     across, *others = sorted(array.dims, key=lambda dim: -array.sizes[dim])
@@ -106,7 +106,7 @@ def _draw(ax: "Axes", array: xr.DataArray) -> None:
         ax.set(xlabel=style.escape(across), ylabel=name)
 
 
-def _bars(ax: "Axes", names: list, values: list[float]) -> None:
+def _bars(ax: Axes, names: list, values: list[float]) -> None:
     from probmech.report import style
 
     ax.barh(range(len(names)), values, color=style.BLUE)

@@ -129,7 +129,7 @@ def _solver(result: xr.Dataset, widths: np.ndarray) -> Iterator[tuple[str, str]]
         yield "Advice", wording.ADVICE.get(reason, "")
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style
 
     if ax is None and "safe" in result:
@@ -142,7 +142,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
     return figure
 
 
-def _distribution(ax: "Axes", result: xr.Dataset) -> None:
+def _distribution(ax: Axes, result: xr.Dataset) -> None:
     """The distribution function shows point masses and brackets, which a histogram would blur."""
     from probmech.report import style
 
@@ -159,7 +159,7 @@ def _distribution(ax: "Axes", result: xr.Dataset) -> None:
     ax.legend(frameon=False, fontsize="small", loc="lower right")
 
 
-def _pairs(ax: "Axes", result: xr.Dataset) -> None:
+def _pairs(ax: Axes, result: xr.Dataset) -> None:
     from probmech.report import style
 
     result = result.assign(beyond=_holds_past_r(result))

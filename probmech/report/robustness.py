@@ -145,7 +145,7 @@ def _method(found: Row, seed: Any) -> str:
     return f"{work}; {text.plural(found['draws'], 'draw')}, seed {seed}."
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style
 
     ((_, found),) = rows_of(result, ())
@@ -178,7 +178,7 @@ def _close_up(result: xr.Dataset, found: Row) -> tuple[float, float] | None:
 
 
 def _draw(
-    ax: "Axes", result: xr.Dataset, found: Row, window: tuple[float, float], most: int | None = None
+    ax: Axes, result: xr.Dataset, found: Row, window: tuple[float, float], most: int | None = None
 ) -> list[Any]:
     from probmech.report import lines, style
 

@@ -44,7 +44,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
     )
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import lines, style
 
     draws, labels = _draws(result)
@@ -63,7 +63,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
     return figure
 
 
-def _histograms(ax: "Axes", draws: np.ndarray, labels: list[str]) -> None:
+def _histograms(ax: Axes, draws: np.ndarray, labels: list[str]) -> None:
     from probmech.report import style
 
     edges = np.histogram_bin_edges(draws[np.isfinite(draws)].astype(float), 41)

@@ -80,7 +80,7 @@ def _verdict(result: xr.Dataset) -> str:
     )
 
 
-def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
+def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     from probmech.report import style
 
     names, steps = result["parameter"].values, result.sizes["step"]
@@ -104,7 +104,7 @@ def plot(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Figure":
     return figure
 
 
-def _bars(ax: "Axes", part: xr.Dataset, rows: np.ndarray, height: float, colour: str) -> Any:
+def _bars(ax: Axes, part: xr.Dataset, rows: np.ndarray, height: float, colour: str) -> Any:
     """Bars from the baseline to each bracket, marked with the value that was tried."""
     from probmech.report import style
 

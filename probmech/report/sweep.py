@@ -32,7 +32,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 100) -> str:
     return "\n".join([title, table(cells, rows), "", text.fields(remarks(result, cells))]).rstrip()
 
 
-def plot(result: xr.Dataset, **options: Any) -> "Figure":
+def plot(result: xr.Dataset, **options: Any) -> Figure:
     from probmech.report.sweep_plot import draw
 
     return draw(result, **options)

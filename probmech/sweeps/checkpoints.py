@@ -33,7 +33,7 @@ class Store:
             model = path.stem.partition("-")[2]
             try:
                 found[model] = _verified(json.loads(path.read_bytes()), question, model)
-            except (OSError, ValueError, KeyError, TypeError):
+            except OSError, ValueError, KeyError, TypeError:
                 warnings.warn(f"{path} is damaged, so its point is solved again.", stacklevel=2)
         return found
 

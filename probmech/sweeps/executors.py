@@ -33,7 +33,7 @@ def checked(executor: Any) -> futures.Executor | None:
     return executor
 
 
-def completed(
+def completed[Task, Result](
     executor: futures.Executor, function: Callable[[Task], Result], tasks: Iterable[Task]
 ) -> Generator[tuple[int, futures.Future[Result]]]:
     """Yield each task's position and future as it ends. Closing this cancels the rest."""
@@ -54,7 +54,7 @@ def completed(
                 future.cancel()
 
 
-def _submit(
+def _submit[Task, Result](
     pool: futures.Executor, function: Parcel[Callable[[Task], Result]], task: Parcel[Task]
 ) -> futures.Future[Result]:
     try:
@@ -65,7 +65,7 @@ def _submit(
         return failed
 
 
-def _run(function: Parcel[Callable[[Task], Result]], task: Parcel[Task]) -> Result:
+def _run[Task, Result](function: Parcel[Callable[[Task], Result]], task: Parcel[Task]) -> Result:
     return function.content(task.content)
 
 

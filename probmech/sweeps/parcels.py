@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from types import ModuleType
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import cloudpickle
 
@@ -35,7 +35,7 @@ def local_modules() -> list[ModuleType]:
     return [module for module, file in _modules() if not is_installed(file)]
 
 
-class Parcel(Generic[Content]):
+class Parcel[Content]:
     """Carries lambdas and closures through executors that use plain pickle.
 
     Functions of `modules` travel with their code and the globals that they read, since a worker
@@ -56,7 +56,7 @@ class Parcel(Generic[Content]):
                 for module in added:
                     cloudpickle.register_pickle_by_value(module)
                 return cloudpickle.dumps(self.content)
-            except (TypeError, ValueError, pickle.PicklingError):
+            except TypeError, ValueError, pickle.PicklingError:
                 pass  # it reads a lock or an open file, say, so the worker must import it
             finally:
                 for name in cloudpickle.list_registry_pickle_by_value() - earlier:

@@ -127,7 +127,7 @@ def _around(baseline: Mapping[str, Any], change: float) -> dict[str, Any]:
 def _values(name: str, span: Any, steps: int, whole: bool) -> list[Any]:
     try:
         low, high = np.asarray(span, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not np.isfinite([low, high]).all():
         raise ValueError(f"ranges[{name!r}] must be (low, high), got {span!r}.")

@@ -33,7 +33,7 @@ MAX_WORK = 1e12  # numbers computed to fill one
 ANY_SEAT_WORK = 3e8  # below this, a program for one fixed seat is not worth compiling
 MIN_RECHECKED, RECHECK_WORK = 1024, 1e9  # profiles that are played again in other orders
 
-_KEPT: OrderedDict[Any, "PayoffTable"] = OrderedDict()
+_KEPT: OrderedDict[Any, PayoffTable] = OrderedDict()
 
 
 class Group(NamedTuple):

@@ -148,7 +148,7 @@ def _without_blanks(entry: object) -> list[object]:
 def _weights(given: ArrayLike | None, size: int) -> Floats:
     try:
         weights = np.ones(size) if given is None else np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         weights = np.empty(0)
     if weights.shape != (size,) or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
         raise ModelError(

@@ -22,7 +22,7 @@ def _choose(name: str, probs: jax.Array) -> jax.Array:
 def _numbers(name: str, value: ArrayLike) -> Floats:
     try:
         array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"{name} must hold only numbers, in rows of one length.") from None
     bad = ~(np.isfinite(array) & (array >= 0))
     if bad.any():

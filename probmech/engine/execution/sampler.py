@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     inputs: PyTree
     rows: np.ndarray  # for each constraint, its row of the kernel's output, or -1
 
-    def placed(self) -> "Plan":
+    def placed(self) -> Plan:
         """With its inputs handed to JAX once, and not at every call."""
         refuse_forked()
         with jax.enable_x64(True):

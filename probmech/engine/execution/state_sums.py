@@ -58,7 +58,7 @@ class QuickSums(NamedTuple):
     masses: list[Any]  # for each term, of probability * weight
     losing: Any  # how many states, possible or not, add something negative
 
-    def plus(self, other: "QuickSums") -> "QuickSums":
+    def plus(self, other: QuickSums) -> QuickSums:
         return jax.tree.map(np.add, self, other)
 
 
@@ -69,7 +69,7 @@ class CarefulSums(NamedTuple):
     error: Any
     log_scale: Any
 
-    def plus(self, other: "CarefulSums") -> "CarefulSums":
+    def plus(self, other: CarefulSums) -> CarefulSums:
         scale = np.maximum(self.log_scale, other.log_scale)
         ours, theirs = np.exp(self.log_scale - scale), np.exp(other.log_scale - scale)
         total = self.total * ours + other.total * theirs
@@ -216,7 +216,7 @@ class EnumeratedMeans:
         self._enumerator, self._inputs, self._tables = enumerator, inputs, tables
         self._offsets, self._spans = offsets, spans
 
-    def plus(self, amount: float) -> "EnumeratedMeans":
+    def plus(self, amount: float) -> EnumeratedMeans:
         offsets = self._offsets + amount
         return EnumeratedMeans(self._enumerator, self._inputs, self._tables, offsets, self._spans)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import loky
 import numpy as np
@@ -35,7 +35,7 @@ def _helpers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="probmech")
 
 
-def in_order(
+def in_order[Job, Result](
     start: Start[Job, Result], jobs: Iterable[Job], result_size: int, at_once: int = 2**30
 ) -> Iterator[Result]:
     """The result of each job, which has about `result_size` numbers.
@@ -51,7 +51,7 @@ def in_order(
         yield from _Group(start, group).run()
 
 
-class _Group(Generic[Job, Result]):
+class _Group[Job, Result]:
     """Jobs that the threads take in order."""
 
     def __init__(self, start: Start[Job, Result], jobs: list[Job]) -> None:

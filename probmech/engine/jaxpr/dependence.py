@@ -26,7 +26,7 @@ class Dependence:
         self._numbered = jax.tree.unflatten(jax.tree.structure(arguments), numbers)
 
     @classmethod
-    def of(cls, function: Callable[..., PyTree], *arguments: PyTree) -> "Dependence":
+    def of(cls, function: Callable[..., PyTree], *arguments: PyTree) -> Dependence:
         closed, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
         return cls(closed, arguments, results)
 

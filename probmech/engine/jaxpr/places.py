@@ -65,7 +65,7 @@ def _by_end(source: str) -> dict[tuple[int | None, int | None], list[ast.AST]]:
     """Python reports a method call from the method's name on, so only its end is reliable."""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # a notebook's cell with a magic in it
+    except SyntaxError, ValueError:  # a notebook's cell with a magic in it
         return {}
     found: dict[tuple[int | None, int | None], list[ast.AST]] = {}
     for node in ast.walk(tree):

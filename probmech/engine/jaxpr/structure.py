@@ -1,6 +1,6 @@
 """How a jaxpr holds its calls, loops and constants. Versions of JAX differ in this."""
 
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -8,7 +8,7 @@ from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
-PyTree: TypeAlias = Any  # arrays, or lists, tuples and dicts of them
+type PyTree = Any  # arrays, or lists, tuples and dicts of them
 # A jitted function with such a name is one step of the engine's own, which no pass looks into.
 SEALED = "probmech_"
 WITH_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")

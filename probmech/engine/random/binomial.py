@@ -23,7 +23,7 @@ class Left(NamedTuple):
     trials: Array
     probability: Array
 
-    def rarer_side(self) -> "Left":
+    def rarer_side(self) -> Left:
         flipped = Left(
             self.known + self.sign * self.trials, -self.sign, self.trials, 1 - self.probability
         )

@@ -32,7 +32,7 @@ class Mass(NamedTuple):
     def of_log(cls, log: Array) -> Self:
         return cls(jnp.exp(log), log, log > -jnp.inf)
 
-    def times(self, other: "Mass") -> "Mass":
+    def times(self, other: Mass) -> Mass:
         """The probability of this and of an independent event."""
         if self is CERTAIN:
             return other
@@ -42,11 +42,11 @@ class Mass(NamedTuple):
             self.possible & other.possible,
         )
 
-    def joint(self) -> "Mass":
+    def joint(self) -> Mass:
         """The probability of all the independent events in these arrays."""
         return Mass(jnp.prod(self.probability), jnp.sum(self.log), jnp.all(self.possible))
 
-    def where(self, test: Array | bool, otherwise: "Mass") -> "Mass":
+    def where(self, test: Array | bool, otherwise: Mass) -> Mass:
         return Mass(*(jnp.where(test, a, b) for a, b in zip(self, otherwise, strict=True)))
 
 

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     require: Callable[[Array, Array], None]  # whether each value is a possible one, and the values
     legal: Array | bool = True  # whether the site's parameters are
 
-    def part(self, name: str) -> "Source":
+    def part(self, name: str) -> Source:
         """For a draw that another is built from."""
         return self._replace(bits=lambda tag, shape: self.bits(f"{tag} of {name}", shape))
 

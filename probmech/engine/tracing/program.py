@@ -44,7 +44,7 @@ Tables = Mapping[Slot, Any]  # NumPy's or JAX's arrays: the solved policies of o
 Built = TypeVar("Built")
 
 # The program whose kernel is being traced for `Screened`, if any.
-_SCREENING: ContextVar["Program | None"] = ContextVar("screening", default=None)
+_SCREENING: ContextVar[Program | None] = ContextVar("screening", default=None)
 
 
 def trace_abstractly(

@@ -49,7 +49,7 @@ class Rule(str):
     kind: Kind
     message: str  # may quote {value}
 
-    def __new__(cls, serial: int, kind: Kind, message: str) -> "Rule":
+    def __new__(cls, serial: int, kind: Kind, message: str) -> Rule:
         rule = super().__new__(cls, f"{serial:06d}{message}")
         rule.kind, rule.message = kind, message
         return rule

@@ -34,7 +34,7 @@ class Point(NamedTuple):
     unstable: bool  # under logit dynamics
     is_fold: bool = False
 
-    def reversed(self) -> "Point":
+    def reversed(self) -> Point:
         return self._replace(
             tangent=-self.tangent, warming=-self.warming, orientation=-self.orientation
         )

@@ -52,7 +52,7 @@ class NoEquilibrium(Exception):
 class Equations:
     """`scales` has None for a role that plays as desired."""
 
-    def __init__(self, view: "GameView", scales: Sequence[float | None]) -> None:
+    def __init__(self, view: GameView, scales: Sequence[float | None]) -> None:
         self.view = view
         self.scales = {role: scale for role, scale in enumerate(scales) if scale}
         self.against_desired = view.kept("against desired", lambda: view.utilities(view.desired))
@@ -132,7 +132,7 @@ class Equations:
         )
 
 
-def settle(
+def settle[T](
     equations: Equations,
     reply: Callable[[Floats], Floats],
     solve: Callable[[Floats], T | None],
