@@ -80,7 +80,7 @@ class Box:
         entries = np.where(shares < 1, self.low + shares * self._spans, self.high)
         if digits is not None:
             places = digits - np.ceil(np.log10(self._spans[self.free])).astype(int)
-            shortened = [*map(round, entries[self.free].tolist(), places.tolist())]
+            shortened = [*map(round, entries[self.free].tolist(), places.tolist(), strict=False)]
             entries[self.free] = np.where(self.continuous, shortened, entries[self.free])
         return self.split(
             np.where(self.whole, np.floor(entries), entries).clip(self.low, self.high)

@@ -161,8 +161,8 @@ class Quadrature:
                 raise self._agent.unfittable("The action varies too wildly to be integrated.")
             items = np.tile(items[split], 2)
             left, middle, right = left.take(split), middle.take(split), right.take(split)
-            left = Nodes(*map(np.append, left, middle))
-            right = Nodes(*map(np.append, middle, right))
+            left = Nodes(*map(np.append, left, middle, strict=False))
+            right = Nodes(*map(np.append, middle, right, strict=False))
         return totals
 
     def _cell(self, recorded: Floats) -> tuple[Floats, Floats]:

@@ -85,7 +85,9 @@ def with_more_levels(grid: Floats, roles: list[Behaviour]) -> Floats:
     # A fine grid needs only a few of its levels looked at.
     levels = np.union1d(grid[:: max(len(grid) // 32, 1)], top)
     while True:
-        totals = np.cumsum([0, *map(change, levels[:-1].tolist(), levels[1:].tolist())])
+        totals = np.cumsum(
+            [0, *map(change, levels[:-1].tolist(), levels[1:].tolist(), strict=False)]
+        )
         if totals[-1] <= 1e-9:
             return grid
         shares, low, high = np.minimum(totals / totals[-1], 1), levels[:-1], levels[1:]

@@ -69,7 +69,7 @@ def constraint_columns(margin: Margin) -> tuple[np.ndarray, int]:
     if isinstance(margin, JointMargin):
         columns, counts = zip(*map(constraint_columns, margin.members), strict=True)
         starts = np.cumsum([0, *counts])
-        return np.concatenate([*map(np.add, columns, starts)]), int(starts[-1])
+        return np.concatenate([*map(np.add, columns, starts, strict=False)]), int(starts[-1])
     if isinstance(margin, IncentiveMargin):
         return margin._listing.columns, math.prod(margin.part.shape())
     return np.arange(count := len(margin.constraints.labels)), count

@@ -44,7 +44,7 @@ class Vetted(NamedTuple):
         kernel, inputs, _ = plan()
         trial = Trial(kernel.program, inputs, TRIAL_DRAWS)
         first, second = (jax.tree.leaves(trial.unchecked(0.5, inputs)) for _ in range(2))
-        if not all(map(partial(np.array_equal, equal_nan=True), first, second)):
+        if not all(map(partial(np.array_equal, equal_nan=True), first, second, strict=False)):
             raise ModelError(
                 "A callback of the model gave two results for the same arguments. Draw its "
                 "randomness with numpyro.sample and pass it in, or use pb.simulator_margin."

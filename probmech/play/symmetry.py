@@ -226,7 +226,7 @@ def _agree(first: Any, second: Any) -> bool:
         a, b = (np.nan_to_num(x * 1.0, posinf=0, neginf=0) for x in (a, b))
         return bool(abs(a - b).max() <= 1e-10 * np.ptp(a) + 1e-14 * abs(a).max())
 
-    return all(map(close, jax.tree.leaves(first), jax.tree.leaves(second)))
+    return all(map(close, jax.tree.leaves(first), jax.tree.leaves(second), strict=False))
 
 
 def _stands_out(values: Any) -> int | None:

@@ -104,7 +104,7 @@ class ExactUtilities:
                 _split(each, own, current._policy_of(policy)) if len(own) > 1 else each
                 for own, each in zip(self._payoffs, current.classes, strict=True)
             ]
-            if all(map(np.array_equal, finer, current.classes)):
+            if all(map(np.array_equal, finer, current.classes, strict=False)):
                 return finer
             current = self.with_classes(finer)
 

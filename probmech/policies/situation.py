@@ -208,7 +208,7 @@ class Situation:
                     f"The game's utilities are exact, but not those that the agent believes in. "
                     f"{reason}"
                 ) from None
-            if not all(map(np.array_equal, found.finer_classes(), self.classes)):
+            if not all(map(np.array_equal, found.finer_classes(), self.classes, strict=False)):
                 raise SeatsDiffer
             if len(self._believed) >= MAX_BELIEFS:
                 self._believed.popitem()
@@ -218,7 +218,9 @@ class Situation:
     def require_alike_under(self, beliefs: Beliefs) -> None:
         """For a game whose utilities are estimated."""
         params = self._untransformed(beliefs)
-        misjudged = any(map(np.any, map(np.not_equal, params.values(), self.params.values())))
+        misjudged = any(
+            map(np.any, map(np.not_equal, params.values(), self.params.values(), strict=False))
+        )
         if misjudged and self.is_merged and not self._interchangeable(params):
             raise SeatsDiffer
 

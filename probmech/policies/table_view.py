@@ -128,7 +128,9 @@ class TableView:
 
     def policy(self, table: Floats) -> Policy:
         """What a checked table means."""
-        return ByRole(map(_policy, self.view.grids, self.by_role(table), self._desired))
+        return ByRole(
+            map(_policy, self.view.grids, self.by_role(table), self._desired, strict=False)
+        )
 
 
 def _policy(grid: RoleGrid, table: Floats, desired: Floats) -> Floats | Mixable:

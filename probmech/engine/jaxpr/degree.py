@@ -97,7 +97,7 @@ def _of_loop(body: Any, operands: list[float], carry: slice, rounds: float) -> l
     operands, count = list(operands), len(operands[carry])
     while True:
         results = degrees(body, operands)
-        grown = [*map(max, operands[carry], results[:count])]
+        grown = [*map(max, operands[carry], results[:count], strict=False)]
         rounds -= 1
         if grown == operands[carry] or rounds <= 0:
             return [*grown, *results[count:]]

@@ -62,7 +62,7 @@ class _Digest:
 
     def _add_jaxpr(self, closed: ClosedJaxpr | Jaxpr) -> None:
         jaxpr = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed
-        for constant in map(own_copy, jaxpr.constvars, getattr(closed, "consts", ())):
+        for constant in map(own_copy, jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
             self._add_constant(constant)
         self._add_variables([*jaxpr.constvars, *jaxpr.invars])
         for equation in jaxpr.eqns:

@@ -98,7 +98,9 @@ def _through(equation: JaxprEqn, operands: list[Mask], known: Sequence[Constant 
         return np.stack(operands, params["axis"])
     if name == "slice":
         strides = params["strides"] or [1] * first.ndim
-        return first[*map(slice, params["start_indices"], params["limit_indices"], strides)]
+        return first[
+            *map(slice, params["start_indices"], params["limit_indices"], strides, strict=False)
+        ]
     if name == "rev":
         return np.flip(first, params["dimensions"])
     if name in ("gather", "dynamic_slice") and all(known[1:]):  # the entries are picked for good

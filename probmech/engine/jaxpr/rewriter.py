@@ -43,7 +43,7 @@ class Rewriter:
 
     def run(self, closed: ClosedJaxpr, args: Sequence[Array], at: Address = ()) -> Values:
         jaxpr = closed.jaxpr
-        constants = map(self.constant, jaxpr.constvars, closed.consts)
+        constants = map(self.constant, jaxpr.constvars, closed.consts, strict=False)
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *args], strict=True))
 
         def read(variables: Sequence) -> Values:
@@ -108,7 +108,7 @@ class Rewriter:
             state, results = self._inside(params["body_jaxpr"], (*at, 1), state, args)
             if going.ndim:  # a loop under `vmap`, whose elements end apart
                 masks = (lax.expand_dims(going, range(going.ndim, x.ndim)) for x in kept)
-                results = [*map(jnp.where, masks, results, kept)]
+                results = [*map(jnp.where, masks, results, kept, strict=False)]
             return tested(rounds + 1, state, results)
 
         start = tested(jnp.zeros((), int), self.state, operands[second:])

@@ -60,4 +60,6 @@ def own_copy(var: Var, constant: Array) -> Array:
 
 
 def with_own_constants(closed: ClosedJaxpr) -> ClosedJaxpr:
-    return ClosedJaxpr(closed.jaxpr, [*map(own_copy, closed.jaxpr.constvars, closed.consts)])
+    return ClosedJaxpr(
+        closed.jaxpr, [*map(own_copy, closed.jaxpr.constvars, closed.consts, strict=False)]
+    )

@@ -44,7 +44,7 @@ class Interpreter:
 
     def _add(self, closed: ClosedJaxpr, inputs: list[int]) -> list[int]:
         jaxpr = closed.jaxpr
-        constants = map(self._constant, jaxpr.constvars, closed.consts)
+        constants = map(self._constant, jaxpr.constvars, closed.consts, strict=False)
         slots = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
         def find(var: Var | Literal) -> int:

@@ -48,10 +48,12 @@ def scan(
 
     def step(carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
         results = body.across(*fixed, *carry, *x)
-        return [*map(spread, results, shapes)], results[len(start) :]
+        return [*map(spread, results, shapes, strict=False)], results[len(start) :]
 
     xs = [spread(x, (length, *x.shape[1:])) for x in xs]
-    end, ys = lax.scan(step, [*map(spread, start, shapes)], xs, length, equation.params["reverse"])
+    end, ys = lax.scan(
+        step, [*map(spread, start, shapes, strict=False)], xs, length, equation.params["reverse"]
+    )
     return [*end, *ys]
 
 
@@ -70,7 +72,7 @@ def while_loop(
     shapes = _shapes(equation, _settle(_varies(start), after), operands)
 
     def tested(carry: Sequence[Array]) -> tuple[Array, list[Array]]:
-        carry = [*map(spread, carry, shapes)]
+        carry = [*map(spread, carry, shapes, strict=False)]
         return test.across(*for_test, *carry)[0], carry
 
     def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
@@ -80,7 +82,7 @@ def while_loop(
             return tested(results)
         # Under an outer vmap the test has leading axes, which every carried value shares.
         masks = (lax.expand_dims(going, range(going.ndim - 1, old.ndim - 1)) for old in carry)
-        return tested([*map(jnp.where, masks, results, carry)])
+        return tested([*map(jnp.where, masks, results, carry, strict=False)])
 
     return lax.while_loop(lambda state: state[0].any(), step, tested(start))[1]
 

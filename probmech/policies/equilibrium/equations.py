@@ -62,7 +62,9 @@ class Equations:
             for role, choice in self.choices.items()
         }
         ends = np.cumsum([rows * columns for rows, columns in self._shapes.values()]).tolist()
-        self.slices = dict(zip(self.scales, map(slice, [0, *ends], ends), strict=False))
+        self.slices = dict(
+            zip(self.scales, map(slice, [0, *ends], ends, strict=False), strict=False)
+        )
         lengths = np.concatenate([[columns] * rows for rows, columns in self._shapes.values()])
         self.starts, self.row = (
             np.cumsum(lengths) - lengths,
