@@ -16,6 +16,7 @@ from .game.game import Game as Game
 from .game.game import independent as independent
 from .game.policy import PolicyAgent as PolicyAgent
 from .game.policy import Population as Population
+from .game.policy import View as View
 from .game.policy import everyone as everyone
 from .game.roles import Role as Role
 from .game.spaces import Finite as Finite
@@ -27,6 +28,7 @@ from .margins.model import model_margin as model_margin
 from .margins.performance import Baseline as Baseline
 from .margins.performance import performance_margin as performance_margin
 from .margins.simulator import simulator_margin as simulator_margin
+from .protocol import Margin as Margin
 from .protocol import ModelError as ModelError
 from .report.dispatch import plot as plot
 from .report.dispatch import summary as summary
@@ -43,3 +45,5 @@ from .sweeps.epsilon_curve import epsilon_curve as epsilon_curve
 from .sweeps.posterior_robustness import posterior_robustness as posterior_robustness
 from .sweeps.sensitivity import sensitivity as sensitivity
 from .sweeps.sweep import sweep as sweep
+
+__version__: str

@@ -104,7 +104,16 @@ class Expectation(Protocol):
 
 @runtime_checkable
 class Margin(Protocol):
-    """A bounded sampler of one or more labelled constraints. It can be pickled."""
+    """A bounded sampler of one or more labelled constraints. It can be pickled.
+
+    Examples
+    --------
+    >>> import probmech as pb
+    >>> def safe_level(margin: pb.Margin) -> float:
+    ...     return pb.robustness(margin).lower.item()
+    >>> isinstance(pb.model_margin(lambda gamma: 0.5 - gamma, bounds=(-1, 1)), pb.Margin)
+    True
+    """
 
     @property
     def constraints(self) -> Constraints: ...

@@ -2,10 +2,12 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from probmech.protocol import Floats, Margin
@@ -32,7 +34,7 @@ def number(
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+def one_of[Choice](name: str, value: object, choices: tuple[Choice, ...]) -> Choice:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
     return choices[choices.index(value)]
@@ -53,7 +55,7 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
-def levels(gamma: Any) -> Floats:
+def levels(gamma: ArrayLike) -> Floats:
     """One level or several, as a vector."""
     try:
         values = np.atleast_1d(np.asarray(gamma, dtype=float))
@@ -65,14 +67,12 @@ def levels(gamma: Any) -> Floats:
 
 
 def is_margin(given: object) -> bool:
-    """`isinstance` would evaluate the properties on Python 3.11, and `small` is slow."""
-    methods = "sampler", "expectation", "with_params"
-    return not isinstance(given, type) and all(hasattr(given, name) for name in methods)
+    return isinstance(given, Margin) and not isinstance(given, type)
 
 
-def margins(given: Any) -> list[Margin]:
+def margins(given: Margin | Sequence[Margin]) -> list[Margin]:
     """One margin, or a list or tuple of them, as a list."""
-    found = list(given) if isinstance(given, list | tuple) else [given]
+    found: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found or not all(map(is_margin, found)):
         shown = repr(given) if "\n" not in repr(given) else f"a {type(given).__name__}"
         raise TypeError(
@@ -82,7 +82,7 @@ def margins(given: Any) -> list[Margin]:
     return found
 
 
-def seed_sequence(seed: Any, *path: int) -> np.random.SeedSequence:
+def seed_sequence(seed: int, *path: int) -> np.random.SeedSequence:
     """The root of all randomness. Different paths give independent streams."""
     return np.random.SeedSequence(count("seed", seed, least=0), spawn_key=path)
 

@@ -24,6 +24,13 @@ class View(Protocol):
     as little as its worst action, and whose probability is dropped.
 
     One view serves every level of a solve, so it may key a cache.
+
+    Examples
+    --------
+    >>> import probmech as pb
+    >>> def careless(view: pb.View, gamma: float):
+    ...     return (1 - gamma) * view.desired + gamma * view.uniform
+    >>> agent = pb.PolicyAgent(careless)
     """
 
     game: Game  # with concrete parameters, and the grids that the tables are on

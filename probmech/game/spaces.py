@@ -71,7 +71,7 @@ class Finite:
     (2,)
     """
 
-    def __init__(self, values: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
+    def __init__(self, values: Iterable[Any], labels: Iterable[object] | None = None) -> None:
         self.values: np.ndarray = _distinct_numbers(values).view(Listed)
         self.size: int = len(self.values)
         self.shape: tuple[int, ...] = self.values.shape[1:]
@@ -89,7 +89,7 @@ class Finite:
         gaps = abs(xp.asarray(np.array(self.values)) * 1.0 - xp.asarray(value) * 1.0)
         return gaps.reshape(self.size, -1).max(1)
 
-    def at(self, params: Mapping[str, Any]) -> Finite:
+    def at(self, params: Mapping[str, ArrayLike]) -> Finite:
         """A finite space is the same at all parameters."""
         return self
 
@@ -248,7 +248,7 @@ class Interval:
         )
         return f"Interval({low}, {high}, grid={self.grid})"
 
-    def at(self, params: Mapping[str, Any]) -> Interval:
+    def at(self, params: Mapping[str, ArrayLike]) -> Interval:
         """This space with the ends that `params` give it."""
         low, high = (
             call(end, (), params) if callable(end) else end for end in (self.low, self.high)

@@ -159,7 +159,7 @@ class CompiledMargin(RefinableMargin):
 
     @cached_property
     def offset(self) -> float:
-        return np.float64(self._offset(self.params))  # a plain float would leave draws in float32
+        return np.float64(self._offset(self.params))
 
     def plan(self) -> Plan:
         inputs = self._sampling_inputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from jax import Array
 
@@ -64,9 +64,6 @@ class Played(Part, Protocol):
 
     def contrasts(self, inputs: Any, seat: int, offset: float) -> list[Contrast]:
         """The part's values for one focal agent, in terms of the tabulated payoffs."""
-
-
-PlayedPart = TypeVar("PlayedPart", bound=Played)
 
 
 def declared_agent(part: Played) -> Agent:

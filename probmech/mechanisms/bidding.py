@@ -195,7 +195,7 @@ def gsp_bid(world: ValueWorld, clicks: Floats) -> Strategy:
 def _gsp_bid_in_sample(world: SampleWorld, clicks: Floats) -> Strategy:
     values, reached = _Sampled(world, all_pay=True), np.r_[0, np.cumsum(world.probabilities)]
     # Ranks are cut evenly, and where the value changes if that is seldom enough.
-    changes = reached if len(reached) <= CELLS // 2 else []
+    changes = reached if len(reached) <= CELLS // 2 else np.empty(0)
     ranks = np.unique(np.r_[np.linspace(0, 1, CELLS // 2 + 1), changes].round(9))
     totals = np.interp(ranks, reached, np.r_[0, np.cumsum(world.atoms * world.probabilities)])
     slack = NEGLIGIBLE_GAIN * (np.ptp(world.atoms) or world.atoms[0])

@@ -100,7 +100,7 @@ def _as_table(rankings: Any) -> jax.Array | np.ndarray:
     elif getattr(rankings, "dtype", None) == np.dtype(object):  # a pandas column of lists
         return _as_table(list(rankings))
     lists = numbers(f"Rankings (in which {BLANK} fills a short list)", rankings)
-    if not is_traced(lists) and np.isfinite(lists).all() and (lists % 1 == 0).all():
+    if not is_traced(lists) and np.isfinite(np.asarray(lists)).all() and (lists % 1 == 0).all():
         lists = lists.astype(int)
     if lists.ndim != 2 or not lists.size or lists.dtype.kind not in "iu":
         raise ModelError(

@@ -92,8 +92,8 @@ def _table(payoffs: Sequence[ArrayLike]) -> Floats:
             "matrix_game takes one array for each player, all of one shape, with one axis for each "
             f"player's action; got shapes {shapes}. The second player's is not transposed."
         )
-    if not np.isfinite(arrays).all():
-        player, *cell = np.argwhere(~np.isfinite(arrays))[0].tolist()
+    if not (finite := np.isfinite(np.stack(arrays))).all():
+        player, *cell = np.argwhere(~finite)[0].tolist()
         raise ModelError(f"Payoffs must be finite, but player {player}'s at {cell} is not.")
     return np.array(arrays)
 

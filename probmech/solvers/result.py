@@ -173,7 +173,7 @@ def with_attack(result: xr.Dataset, pool: Pool, outcome: Outcome) -> xr.Dataset:
     """Add what worst-case agents do against the binding constraint."""
     if outcome.binding is None or outcome.stopped == "interrupted":
         return result
-    owner = pool.owner[outcome.binding]
+    owner = int(pool.owner[outcome.binding])
     margin, constraint = pool.margins[owner], outcome.binding - int(pool.owner.searchsorted(owner))
     attack = margin.attack(constraint, outcome.upper) if isinstance(margin, Guided) else None
     if attack is None:

@@ -45,4 +45,4 @@ def log_of(probabilities: Floats) -> Floats:
 
 
 def log_sum(logs: Floats, axis: int = -1) -> Floats:
-    return np.logaddexp.reduce(logs, axis)
+    return np.asarray(np.logaddexp.reduce(logs, axis))

@@ -49,3 +49,14 @@ def test_a_stated_limit_is_that_of_the_code(stated, module, constant):
 
 def test_no_marked_limit_is_passed_over():
     assert len(LIMITS) == read("limits.md").count("<!--") > 0
+
+
+def test_the_architecture_names_every_package_and_nothing_that_is_gone():
+    named = set(re.findall(r"`([\w/]+(?:/|\.py))`", read("architecture.md"))) - {"probmech/"}
+    assert [path for path in named if not (ROOT / "probmech" / path).exists()] == []
+    assert {f"{path.parent.name}/" for path in ROOT.glob("probmech/*/__init__.py")} <= named
+
+
+def test_the_version_is_that_of_the_changelog():
+    changes = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert re.findall(r"^## (.+)", changes, re.MULTILINE)[0] == pb.__version__

@@ -4,7 +4,7 @@ A gain of 1e-20 is real if it was computed as `1e-20 * x`, and is noise if as `0
 The size of a result cannot tell the two apart. The steps that led to it can.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -69,9 +69,8 @@ def _one_rounding(value: Any) -> Array:
     typed, xp = value.dtype.type, np if isinstance(value, np.ndarray) else lax
     scaled = value * typed(1024)
     size = xp.abs(value) * np.finfo(value.dtype).eps
-    return (np.where if xp is np else lax.select)(
-        xp.floor(scaled) < scaled, size, xp.full_like(value, 0)
-    )
+    select: Callable[..., Array] = np.where if xp is np else lax.select  # type: ignore[assignment]
+    return select(xp.floor(scaled) < scaled, size, xp.full_like(value, 0))
 
 
 def _written(value: Any) -> _Known:

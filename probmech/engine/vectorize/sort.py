@@ -113,7 +113,7 @@ def _on_host(
     return call
 
 
-_host_sort, _host_order = _on_host(_sorted_rows, None), _on_host(_order_of_rows, jnp.int32)
+_host_sort, _host_order = _on_host(_sorted_rows, None), _on_host(_order_of_rows, np.int32)
 
 
 def _arranged(keys: list[Array], payloads: list[Array]) -> list[Array]:
