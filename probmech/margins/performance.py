@@ -194,7 +194,7 @@ class Objective:
         return [Term(least)]
 
     def contrasts(self, inputs: Any, seat: int, offset: float) -> list[Contrast]:
-        return [Contrast(np.array([[self.sign]]), None, offset)]
+        return [Contrast(np.array([[self.sign]], float), None, offset)]
 
 
 class PerformanceMargin(CompiledMargin):

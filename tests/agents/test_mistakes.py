@@ -14,7 +14,9 @@ from tests.mechanisms.running import assert_mean, batched, repeated
 
 
 def reporting(space, **fields):
-    return pb.Game(world=lambda: 0, mechanism=lambda x: x, types=space, actions=space, **fields)
+    return pb.Game(
+        world=lambda: np.zeros(2, int), mechanism=lambda x: x, types=space, actions=space, **fields
+    )
 
 
 UNEVEN = reporting(pb.Finite([0, 1, 4]))
