@@ -69,7 +69,7 @@ def sample(
     for name in found[0]:
         values = np.stack([own[name] for own in found], 1)
         dims = ["gamma", "constraint", *(f"{name}_dim_{k}" for k in range(values.ndim - 3))]
-        if name != "margin" and not margin.constraints.parts:  # one story serves all constraints
+        if name != "margin" and not margin.constraints.parts:  # one record serves all constraints
             values, dims = values[:, :, 0], [dims[0], *dims[2:]]
         values = values.astype(np.int8) if values.dtype == bool else values
         variables[name] = ["chain", "draw", *dims], values.reshape(*shape, *values.shape[1:])

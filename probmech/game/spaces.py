@@ -85,7 +85,7 @@ class Finite:
         return f"Finite([{', '.join(shown)}]{named})"
 
     def _distances(self, value: Any, xp: Any = jnp) -> Any:
-        # JAX gets copies throughout: it keeps an array in the precision of a graph that holds it.
+        # JAX gets copies throughout: it keeps an array in the precision of a jaxpr that holds it.
         gaps = abs(xp.asarray(np.array(self.values)) * 1.0 - xp.asarray(value) * 1.0)
         return gaps.reshape(self.size, -1).max(1)
 
