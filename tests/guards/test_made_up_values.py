@@ -51,6 +51,72 @@ def test_an_index_is_refused_only_at_the_levels_where_it_is_out_of_range(read):
         draws(margin, 0.5)
 
 
+def fine(n):
+    return jnp.asarray(FINES)[n]
+
+
+def first_above(limit, start):
+    return jax.lax.while_loop(lambda k: fine(k) <= limit, lambda k: k + 1, start)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda n: fine(n) <= 5,
+        lambda n: fine(n) == 0.7,
+        lambda n: jnp.ones(3)[n],
+        lambda n: fine(n + 4) - fine(n + 3),
+        lambda n: jnp.diff(fine(n + jnp.array([3, 4]))),
+        lambda n: jnp.zeros(2).at[1 * (fine(n) > 5)].add(1)[0],
+        lambda n: jax.lax.cond(fine(n) > 5, lambda: 1, lambda: 2),
+        lambda n: jax.nn.relu(fine(n) - 5),
+        lambda n: jnp.sort(jnp.array([-1, fine(n)]))[0],
+        lambda n: first_above(5, n),  # which would never end
+        lambda n: jax.vmap(first_above, (0, None))(jnp.array([0.2, 5]), n % 2)[1],
+        lambda n: jax.lax.while_loop(lambda k: (k < 5) & (fine(k) < 5), lambda k: k + 1, n),
+    ],
+)
+@pytest.mark.slow
+def test_a_read_is_refused_even_if_no_entry_of_the_table_would_change_the_margin(read):
+    with pytest.raises(pb.ModelError, match="(?s)out of range.*test_made_up_values.py"):
+        exact(margin_of(read), 0.5)
+
+
+def put_back(n):
+    slot, held = jnp.array([0, 1, 1])[n], jnp.array([0.0, 0.0])
+    return held.at[slot].set(jnp.where(n < 3, fine(n), held[slot])).sum()
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda n: (n < 3) * jnp.exp(jnp.log(1 + fine(n))) - (n < 3),
+        lambda n: ((n < 3) & (fine(n) > 0)) * n / 2,
+        lambda n: fine(jnp.arange(5)) @ ((jnp.arange(5) == n) & (n < 3)),
+        lambda n: fine(jnp.arange(5)).sum(where=(jnp.arange(5) == n) & (n < 3)),
+        lambda n: jnp.diff(fine(jnp.arange(5)).cumsum(), prepend=0)[n % 3],
+        lambda n: jnp.array([0, fine(n) + jnp.where(n < 3, 0, -jnp.inf)]).max(),
+        lambda n: jnp.zeros(3).at[jnp.arange(3)[n]].add(n < 3) @ FINES,
+        lambda n: jax.lax.cond(n < 3, fine, lambda _: 0.0, n),
+        lambda n: jax.lax.scan(lambda _, k: (0, fine(k)), 0, jnp.arange(5))[1][n % 3],
+        lambda n: jax.vmap(first_above, (0, None))(jnp.array([0.2, 5]), 0)[0] * (n % 3) / 2,
+        put_back,
+    ],
+)
+@pytest.mark.slow
+def test_a_masked_read_is_accepted(masked):
+    assert exact(margin_of(masked), 0.5) == pytest.approx([3 / 8 * 0.5 + 3 / 8 * 1])
+
+
+def test_the_read_that_matters_is_the_one_blamed():
+    def read(n):
+        masked = jnp.where(n < 3, jnp.asarray(FINES)[n], 0)
+        return masked + (jnp.arange(3)[n] < 7) + jnp.where(n > 0, n / n > 0, 0)
+
+    with pytest.raises(pb.ModelError, match=r"(?s)out of range.*arange\(3\)"):
+        draws(margin_of(read), 0.5)
+
+
 @pytest.mark.parametrize("read", [exact, draws])
 def test_an_index_is_checked_at_every_parameter_value(read):
     margin = margin_of(lambda n: jnp.asarray(FINES)[n], strikes=1)

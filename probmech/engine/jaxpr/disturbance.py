@@ -10,7 +10,7 @@ from probmech.engine.jaxpr.dataflow import Address
 from probmech.engine.jaxpr.rewriter import Rewriter, Values, bind
 from probmech.engine.jaxpr.suspects import Hazard, Suspect
 
-MAX_ROUNDS = 10**4  # of a while loop, which might never end once it is disturbed
+MAX_ROUNDS = 10**4  # of a while loop, which might never end on a made-up value
 
 
 def watch(
@@ -35,9 +35,11 @@ class _Watcher(Rewriter):
         return any(address[: len(at)] == at for address in self._numbers)
 
     def goes_on(self, wanted: Array, rounds: Array) -> Array:
-        if self._nudges is None:
-            return wanted
-        return wanted & ((rounds < MAX_ROUNDS) | (self._nudges == 0).all())
+        reads = [n for n, suspect in enumerate(self._suspects) if suspect.hazard is Hazard.READ]
+        astray = [self.state[number] for number in reads]
+        if self._nudges is not None:
+            astray.append((self._nudges != 0).any())
+        return wanted & ((rounds < MAX_ROUNDS) | ~jnp.stack(astray).any()) if astray else wanted
 
     def step(self, equation: JaxprEqn, operands: Values, at: Address) -> Values:
         results = bind(equation, operands)
@@ -54,7 +56,7 @@ class _Watcher(Rewriter):
         return [jnp.where(nudge == 0, *pair) for pair in zip(results, others, strict=True)]
 
 
-def _outside(equation: JaxprEqn, operands: Values) -> Array:
+def outside(equation: JaxprEqn, operands: Values) -> Array:
     """Whether each index is out of range. JAX has already counted negative ones from the end."""
     name, params, shape = equation.primitive.name, equation.params, operands[0].shape
     if name.startswith("dynamic"):
@@ -76,17 +78,14 @@ def _outside(equation: JaxprEqn, operands: Values) -> Array:
     return found
 
 
-def _read(equation: JaxprEqn, operands: Values, result: Array, high: Array) -> Values:
-    """Another entry of the same array is a value that the rest of the model can cope with."""
-    outside = _outside(equation, operands)
-    if outside.ndim:
-        outside = lax.expand_dims(outside, equation.params["dimension_numbers"].offset_dims)
-    return [jnp.where(outside, jnp.where(high, operands[0].max(), operands[0].min()), result)]
+def _as_read(equation: JaxprEqn, operands: Values, result: Array, high: Array) -> Values:
+    """Any number might have been meant, so `taint` follows these in place of a stand-in."""
+    return [result]
 
 
 def _write(equation: JaxprEqn, operands: Values, result: Array, high: Array) -> Values:
     if equation.primitive.name == "dynamic_update_slice":
-        return [jnp.where(_outside(equation, operands), operands[0], result)]
+        return [jnp.where(outside(equation, operands), operands[0], result)]
     return bind(equation, operands, mode=lax.GatherScatterMode.CLIP, unique_indices=False)
 
 
@@ -130,8 +129,8 @@ def _decided(equation: JaxprEqn, operands: Values, result: Array, high: Array) -
 
 # For each hazard: where it happens, and the results with another value in that place.
 _WAYS = {
-    Hazard.READ: (_outside, _read),
-    Hazard.WRITE: (_outside, _write),
+    Hazard.READ: (outside, _as_read),
+    Hazard.WRITE: (outside, _write),
     Hazard.FRACTION: (_has_fraction, _rounded_out),
     Hazard.POWER: (_is_negative, _halved),
     Hazard.NAN: (_has_nan, _decided),

@@ -1,4 +1,4 @@
-"""How a jaxpr holds its calls, loops and constants. Versions of JAX differ in this."""
+"""How a jaxpr holds its calls, loops and constants."""
 
 from typing import Any, cast
 
@@ -12,6 +12,17 @@ type PyTree = Any  # arrays, or lists, tuples and dicts of them
 # A jitted function with such a name is one step of the engine's own, which no pass looks into.
 SEALED = "probmech_"
 WITH_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+ELEMENTWISE = {
+    *("abs", "add", "and", "ceil", "clamp", "convert_element_type", "cos", "div", "eq", "erf"),
+    *("erf_inv", "exp", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log"),
+    *("log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem"),
+    *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
+    *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
+    *("log2", "log10", "standard_gamma", "probmech_normal", "probmech_log", "threefry2x32"),
+    *("acos", "acosh", "add_any", "asin", "asinh", "atanh", "cosh", "digamma", "igamma", "igammac"),
+    *("eq_to", "le_to", "lt_to", "regularized_incomplete_beta", "sinh"),
+}
 
 
 def aval_of(var: Var | Literal) -> ShapedArray:
@@ -19,10 +30,22 @@ def aval_of(var: Var | Literal) -> ShapedArray:
     return cast(ShapedArray, var.aval)
 
 
+def step_name(equation: JaxprEqn) -> str:
+    """The name of the primitive. A standard variate counts as one, since it is elementwise."""
+    name, params = equation.primitive.name, equation.params
+    if name == "jit" and params["name"].startswith(SEALED):
+        return params["name"]
+    if name == "custom_vmap_call":
+        inner = [step.params.get("name") for step in params["call"].eqns]
+        if inner == ["standard_gamma"]:
+            return "standard_gamma"
+    return name
+
+
 def callee(equation: JaxprEqn) -> ClosedJaxpr | None:
     """The jaxpr that `equation` merely calls, if it does."""
     name, params = equation.primitive.name, equation.params
-    if name == "call_hi_primitive":  # JAX 0.12 holds some functions back until it compiles
+    if name == "call_hi_primitive":  # JAX holds some functions back until it compiles
         held = params["_prim"]
 
         def expand(*flat: Array) -> list[Array]:

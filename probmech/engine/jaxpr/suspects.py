@@ -2,7 +2,7 @@
 
 JAX clamps a read out of range, drops such a write, truncates a fraction stored among integers,
 wraps a negative power of an integer, and lets NaN decide a comparison. None does harm if the value
-is then masked, so `disturbance` finds out, draw by draw, whether it reaches the result.
+is then masked, so `taint` and `disturbance` find out, draw by draw, whether it reaches the result.
 """
 
 from collections.abc import Sequence

@@ -16,20 +16,11 @@ from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike
 
-from probmech.engine.jaxpr.structure import aval_of
+from probmech.engine.jaxpr.structure import ELEMENTWISE, aval_of
 from probmech.engine.vectorize import lookups
 
 Bind = Callable[..., list[Array]]  # (*operands, **changed parameters)
 
-_ELEMENTWISE = {
-    *("abs", "add", "and", "ceil", "clamp", "convert_element_type", "cos", "div", "eq", "erf"),
-    *("erf_inv", "exp", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log"),
-    *("log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem"),
-    *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
-    *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
-    *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
-    *("log2", "log10", "standard_gamma", "probmech_normal", "probmech_log", "threefry2x32"),
-}
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.
 _ALONG_AXES = {
@@ -62,7 +53,7 @@ def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> 
             return [lax.expand_dims(operands[0], sorted(set(range(result.ndim)) - set(kept)))]
     if name in _IDEMPOTENT:
         return bind(*operands)
-    if name in _ELEMENTWISE or (name == "bitcast_convert_type" and result.shape == avals[0].shape):
+    if name in ELEMENTWISE or (name == "bitcast_convert_type" and result.shape == avals[0].shape):
         ranked = [lax.expand_dims(x, range(result.ndim + 1 - x.ndim)) for x in operands]
         shape = lax.broadcast_shapes(*(x.shape for x in ranked))
         return bind(*(spread(x, shape) for x in ranked))

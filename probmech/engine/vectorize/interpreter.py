@@ -10,13 +10,19 @@ from functools import partial
 
 import jax
 from jax import Array
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Literal, Var
 from jax.typing import ArrayLike
 
 from probmech.engine.jaxpr import exact_logs, exact_ties
 from probmech.engine.jaxpr.exact_ties import Step
 from probmech.engine.jaxpr.rewriter import bind
-from probmech.engine.jaxpr.structure import SEALED, WITH_DERIVATIVES, aval_of, callee, own_copy
+from probmech.engine.jaxpr.structure import (
+    WITH_DERIVATIVES,
+    aval_of,
+    callee,
+    own_copy,
+    step_name,
+)
 from probmech.engine.random.bits import SEALED_STEPS
 from probmech.engine.vectorize import batch_last, loops
 
@@ -52,7 +58,7 @@ class Interpreter:
 
         for equation in jaxpr.eqns:
             sources = [*map(find, equation.invars)]
-            name = _name(equation)
+            name = step_name(equation)
             if name not in WITH_DERIVATIVES and (inner := callee(equation)):
                 results = self._add(inner, sources)
             elif (kept := exact_ties.repeated_operand(equation)) is not None:
@@ -139,15 +145,3 @@ class Interpreter:
         if not isinstance(param, ClosedJaxpr):
             return param
         return jax.make_jaxpr(partial(Interpreter(param, self._replacements)))(*param.in_avals)
-
-
-def _name(equation: JaxprEqn) -> str:
-    """The name of the primitive. A standard variate counts as one, since it is elementwise."""
-    name, params = equation.primitive.name, equation.params
-    if name == "jit" and params["name"].startswith(SEALED):
-        return params["name"]
-    if name == "custom_vmap_call":
-        inner = [step.params.get("name") for step in params["call"].eqns]
-        if inner == ["standard_gamma"]:
-            return "standard_gamma"
-    return name
