@@ -6,6 +6,7 @@ import sysconfig
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 _STANDARD = sysconfig.get_path("stdlib")
 _MODELLING = ("probmech", "jax", "jaxlib", "numpyro")
@@ -48,3 +49,14 @@ def is_users(filename: str) -> bool:
 def may_hold_a_model(filename: str) -> bool:
     """As `is_users`, less the well-known libraries, at whose lines an error should not point."""
     return is_users(filename) and (filename[:1] == "<" or not belongs_to(filename, _SUPPORTING))
+
+
+def file_of(module: ModuleType | None) -> str:
+    return getattr(module, "__file__", None) or "<notebook>"
+
+
+def is_library(thing: ModuleType | type) -> bool:
+    """Whether it belongs to Python or to a package whose version is stored with each point."""
+    name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+    package = sys.modules.get(name.partition(".")[0])
+    return name in sys.builtin_module_names or not may_hold_a_model(file_of(package))

@@ -1,14 +1,16 @@
 """Refuse a simulator whose draws in one call depend on each other.
 
 A state that is drawn once for a whole call, for want of `size=`, makes thousands of draws count as
-one. Both tests compare calls at one level, with bounds that leave honest simulators alone.
+one. All tests compare calls at one level, with bounds that leave honest simulators alone.
 """
 
+import linecache
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import chdtr, chdtrc
+from scipy.special import chdtr, chdtrc, comb
 
+from probmech.guards import shared_draws
 from probmech.protocol import Constraints, Floats, ModelError
 
 Simulate = Callable[[np.random.Generator, float, int], Floats]
@@ -28,10 +30,14 @@ def _refusal(level: float, how: str) -> ModelError:
 
 
 class Trials:
-    """Tries a simulator out at the first few levels that it is asked about, and at no other."""
+    """Tries a simulator out at some of the levels that it is asked about, and at no other.
 
-    def __init__(self, simulate: Simulate, columns: int) -> None:
-        self._simulate, self._tried = simulate, set[float]()
+    `simulate` checks its draws and `unchecked` does not. Both take a size of up to `largest`.
+    """
+
+    def __init__(self, simulate: Simulate, unchecked: Simulate, columns: int, largest: int) -> None:
+        self._simulate, self._unchecked, self._largest = simulate, unchecked, largest
+        self._tried, self._met = set[float](), set[float]()
         self._columns = np.unique(np.linspace(0, columns - 1, MAX_COLUMNS).astype(int))
 
     def before(self, level: float) -> None:
@@ -40,12 +46,31 @@ class Trials:
         if level not in self._tried and (is_wanted or not self._tried):
             self._try(level)
             self._tried.add(level)
+        if level not in self._met and len(self._met) < MAX_LEVELS_KEPT:
+            if (len(self._met) + 1).bit_count() == 1:  # the 1st, 2nd, 4th and so on
+                self._look_for_shared_draws(level)
+            self._met.add(level)
+
+    def _look_for_shared_draws(self, level: float) -> None:
+        def simulate(rng: np.random.Generator, size: int) -> Floats:
+            return self._unchecked(rng, level, size)[:, self._columns]
+
+        if place := shared_draws.find(simulate, self._largest, FALSE_ALARM):
+            raise ModelError(
+                f"The simulator's draws within one call depend on each other: at gamma = "
+                f"{level:g}, they all share one result of rng.{place.method}. Each of the `size` "
+                f"draws needs its own, so pass size=.\n"
+                f'  File "{place.file}", line {place.line}\n'
+                f"    {linecache.getline(place.file, place.line).strip()}"
+            )
 
     def _try(self, level: float) -> None:
         """Count each small call's high draws. The counts should vary as a Binomial's do."""
         rng = np.random.default_rng(0)
         calls = [self._simulate(rng, level, SIZE)[:, self._columns] for _ in range(CALLS)]
         values = np.stack(calls)
+        if _has_an_odd_call(values) or _has_an_odd_call(-values):
+            raise _refusal(level, "differ far more")
         middle = np.median(values, axis=(0, 1))
         for high in (values > middle, values >= middle):
             share = high.mean((0, 1))
@@ -56,6 +81,15 @@ class Trials:
                 raise _refusal(level, "differ far more")
             if (chdtr(CALLS - 1, spread) < FALSE_ALARM).any():
                 raise _refusal(level, "differ far less")
+
+
+def _has_an_odd_call(values: Floats) -> bool:
+    """Whether one call holds far more than its share of the lowest draws, as after a rare shock."""
+    cut = np.sort(values.reshape(CALLS * SIZE, -1), axis=0)[SIZE - 1]
+    counts = (values <= cut).sum(1)
+    # A bound on the hypergeometric tail: some `most` draws of one call are all among the low.
+    most, share = counts.max(0), counts.sum(0) / (CALLS * SIZE)
+    return bool((CALLS * comb(SIZE, most) * share**most < FALSE_ALARM).any())
 
 
 class EarlierCalls:

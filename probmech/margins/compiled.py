@@ -94,7 +94,10 @@ class CompiledMargin(RefinableMargin):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        mistakes = *foregone(self.constraints), *self._irrationality, *self._vetted.notes
+        # Whoever chose `rational` knows that the level has no effect.
+        is_meant = self.agents and all(model is rational for model in self.agents)
+        unmoved = () if is_meant else self._vetted.notes
+        mistakes = *foregone(self.constraints), *self._irrationality, *unmoved
         solved = [note for policies in self.policies if policies for note in policies.notes]
         return (*mistakes, *self._remarks(), *self._on_worst_cases(), *dict.fromkeys(solved))
 

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from probmech.core.user_code import is_installed, may_hold_a_model
+from probmech.core.user_code import file_of, is_installed, is_library, may_hold_a_model
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.program import Program
 
@@ -27,6 +27,7 @@ _BOOKKEEPING = {
     *("__annotations__", "__annotate_func__", "__dataclass_fields__", "__dataclass_params__"),
     *("__orig_bases__", "__parameters__", "__abstractmethods__", "_abc_impl", "__builtins__"),
     *("__spec__", "__loader__", "__file__", "__cached__", "__path__", "__warningregistry__"),
+    *("__annotations_cache__", "__classdictcell__"),
 }
 _IGNORED = (WeakKeyDictionary, logging.Logger, types.MemberDescriptorType)  # they hold no model
 
@@ -81,7 +82,7 @@ def _parts(thing: object) -> Iterator[object]:
         yield from _namespace_parts(thing)
     elif isinstance(thing, property | functools.cached_property):
         yield (thing.fget, thing.fset) if isinstance(thing, property) else thing.func
-    elif _is_library(type(thing)) and hasattr(thing, "__wrapped__"):  # a jit, a cache, a decorator
+    elif is_library(type(thing)) and hasattr(thing, "__wrapped__"):  # a jit, a cache, a decorator
         yield thing.__wrapped__
     else:
         yield from _object_parts(thing)
@@ -98,15 +99,15 @@ def _object_parts(thing: object) -> Iterator[object]:
         yield saved
         return
     yield from (list(part) if isinstance(part, Iterator) else part for part in saved)
-    if not _is_library(type(thing)):
+    if not is_library(type(thing)):
         yield getattr(thing, "__dict__", None)  # its own __getstate__ may leave things out
 
 
 def _namespace_parts(thing: types.ModuleType | type) -> Iterator[object]:
     yield thing.__name__
-    if isinstance(thing, types.ModuleType) and is_installed(_file_of(thing)):
+    if isinstance(thing, types.ModuleType) and is_installed(file_of(thing)):
         yield getattr(thing, "__version__", None)  # `_function_parts` reads what is used of it
-    elif not _is_library(thing) and not _is_compiled(thing):
+    elif not is_library(thing) and not _is_compiled(thing):
         yield {name: value for name, value in vars(thing).items() if name not in _BOOKKEEPING}
         yield getattr(thing, "__bases__", ())
 
@@ -136,7 +137,7 @@ def _used_of(values: Iterable[object], names: list[str], seen: set[int]) -> Iter
     for module in values:
         if isinstance(module, types.ModuleType) and id(module) not in seen:
             seen.add(id(module))
-            if not _is_library(module):
+            if not is_library(module):
                 used = {name: vars(module)[name] for name in names if name in vars(module)}
                 yield used
                 yield from _used_of(used.values(), names, seen)
@@ -145,17 +146,6 @@ def _used_of(values: Iterable[object], names: list[str], seen: set[int]) -> Iter
 def _names(code: types.CodeType) -> set[str]:
     nested = (_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
     return set(code.co_names).union(*nested)
-
-
-def _file_of(module: types.ModuleType | None) -> str:
-    return getattr(module, "__file__", None) or "<notebook>"
-
-
-def _is_library(thing: types.ModuleType | type) -> bool:
-    """Whether it belongs to Python or to a package whose version is stored with each point."""
-    name = thing.__name__ if isinstance(thing, types.ModuleType) else str(thing.__module__)
-    package = sys.modules.get(name.partition(".")[0])
-    return name in sys.builtin_module_names or not may_hold_a_model(_file_of(package))
 
 
 def of_program(program: Program, functions: Iterable[object], facts: object) -> str:

@@ -1,15 +1,19 @@
 """A margin from plain Python."""
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from copy import copy
 from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from probmech.core.free_variables import Snapshot
 from probmech.core.numerics import ROUNDING
 from probmech.engine.execution.sampler import add_up
+from probmech.engine.tracing.context import own_traces
 from probmech.game import bounds as declared
 from probmech.game.bounds import Bounds
 from probmech.game.keywords import call, keywords, name_of, numeric_params
@@ -45,7 +49,8 @@ def simulator_margin(
     simulate
         `simulate(rng, gamma, size)` returns `size` independent draws, of shape (size,) or
         (size, k). It must take all its randomness from `rng`, a `numpy.random.Generator`. It runs
-        in the calling thread, with `size` at most 16,384.
+        in the calling thread, with `size` at most 16,384. The variables that it reads must keep
+        their values for as long as the margin is used, unless it changes them itself.
     bounds
         `(low, high)`, each a number or a vector; or a function of the parameters.
     params
@@ -81,9 +86,19 @@ class SimulatorMargin(BaseMargin):
     ) -> None:
         self._simulate, self._bounds, self.params = simulate, bounds, numeric_params(params)
         self._labels = labels if isinstance(labels, str | None) else tuple(labels)
-        functions = filter(callable, [simulate, *declared.pieces(bounds)])
-        refuse_unread(self.params, {name for function in functions for name in keywords(function)})
-        self.constraints  # noqa: B018
+        refuse_unread(self.params, {name for each in self._functions for name in keywords(each)})
+        self._token = uuid.uuid4().int
+        self._snapshot = Snapshot(self._functions)
+        with self.unchanged():
+            self.constraints  # noqa: B018
+
+    @property
+    def _functions(self) -> list[Callable[..., object]]:
+        return [*filter(callable, [self._simulate, *declared.pieces(self._bounds)])]
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Refuse the draws of a block if the simulator no longer reads what it did at first."""
+        return self._snapshot.running(self._functions)
 
     @cached_property
     def constraints(self) -> Constraints:
@@ -97,7 +112,13 @@ class SimulatorMargin(BaseMargin):
         return *foregone(self.constraints), assumed
 
     def _call(self, rng: np.random.Generator, gamma: float, size: int) -> Floats:
-        result = call(self._simulate, (rng, gamma, size), self.params)
+        with own_traces(self._token):
+            result = call(self._simulate, (rng, gamma, size), self.params)
+        if isinstance(result, np.ma.MaskedArray) and np.ma.is_masked(result):
+            raise ModelError(
+                f"The simulator returned masked entries at gamma = {gamma:g}, but every draw needs "
+                "a value. Say which, as in x.filled(0), or draw those entries again."
+            )
         try:
             values = np.asarray(result, float)
         except TypeError, ValueError:
@@ -111,7 +132,7 @@ class SimulatorMargin(BaseMargin):
 
     def simulate(self, rng: np.random.Generator, gamma: float, size: int) -> Floats:
         """Checked draws, of shape (size, constraints)."""
-        before = rng.bit_generator.state
+        before = _progress(rng)
         values = self._call(rng, gamma, size)
         low, high = self.constraints.low, self.constraints.high
         if values.shape[1] != len(low):
@@ -124,7 +145,7 @@ class SimulatorMargin(BaseMargin):
                 f"The simulator must return numbers within bounds ({low[k]:g}, {high[k]:g}), but "
                 f"gave {values[row, k]:.7g} at gamma = {gamma:g}. Widen the bounds, or fix it."
             )
-        if rng.bit_generator.state == before and np.ptp(values, axis=0).any():
+        if _progress(rng) == before and np.ptp(values, axis=0).any():
             raise ModelError(
                 "The simulator's draws vary, but it did not use `rng`. Draws from a generator "
                 "of its own may repeat from call to call, and ignore the seed. Use `rng`, or "
@@ -134,10 +155,11 @@ class SimulatorMargin(BaseMargin):
 
     @cached_property
     def trials(self) -> dependent_draws.Trials:
-        return dependent_draws.Trials(self.simulate, len(self.constraints.labels))
+        count = len(self.constraints.labels)
+        return dependent_draws.Trials(self.simulate, self._call, count, _largest_call(count))
 
     def sampler(self, seed: np.random.SeedSequence) -> HostSampler:
-        return HostSampler(self, np.random.default_rng(seed))
+        return HostSampler(self, np.random.default_rng(copy(seed)))  # which spawning would change
 
     def expectation(self, settings: object = None) -> NoReturn:
         raise NotEnumerable("A simulator cannot be enumerated; use method='betting' or 'auto'.")
@@ -145,10 +167,20 @@ class SimulatorMargin(BaseMargin):
     def fingerprint(self) -> str:
         # A few draws show what the code does not, such as the content of a file that it reads.
         draws = []
-        with suppress(Exception):  # the simulator may refuse levels past the solve's gamma_max
+        # The simulator may refuse levels past the solve's gamma_max.
+        with self.unchanged(), suppress(Exception):
             for level in (0.0, 0.25, 0.75):
                 draws.append(self._call(np.random.default_rng(0), level, 64))
         return fingerprint(self._simulate, self.constraints, self.params.copy(), draws)
+
+
+def _largest_call(columns: int) -> int:
+    return int(np.clip(NUMBERS_PER_CALL // columns, 1, MAX_PER_CALL))
+
+
+def _progress(rng: np.random.Generator) -> object:
+    """This changes when `rng` is used, be it only to spawn other generators."""
+    return rng.bit_generator.state, getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
 
 
 class HostSampler:
@@ -158,7 +190,7 @@ class HostSampler:
         self._margin, self._rng = margin, rng
         self._count = len(margin.constraints.labels)
         self._earlier = dependent_draws.EarlierCalls(margin.constraints)
-        self._step = int(np.clip(NUMBERS_PER_CALL // self._count, 1, MAX_PER_CALL))
+        self._step = _largest_call(self._count)
 
     def _calls(self, level: float, size: int) -> Iterable[Floats]:
         self._margin.trials.before(float(level))
@@ -169,15 +201,17 @@ class HostSampler:
 
     def sums(self, batches: Sequence[Batch], wanted: Mask | None = None) -> Sums:
         found = np.zeros((len(Sums._fields), len(batches), self._count))
-        for number, batch in enumerate(batches):
-            for values in self._calls(batch.level, int(batch.size)):
-                found[:, number] += add_up(values.T, 0.0, None, 1)
+        with self._margin.unchanged():
+            for number, batch in enumerate(batches):
+                for values in self._calls(batch.level, int(batch.size)):
+                    found[:, number] += add_up(values.T, 0.0, None, 1)
         return Sums(*(found if wanted is None else found * wanted))
 
     def draws(self, levels: Floats) -> Draws:
         value = np.empty((len(levels), self._count))
         order = np.argsort(levels, kind="stable")
         distinct, starts = np.unique(np.asarray(levels)[order], return_index=True)
-        for level, at in zip(distinct, np.split(order, starts[1:]), strict=False):
-            value[at] = np.concatenate(list(self._calls(level, len(at))))
+        with self._margin.unchanged():
+            for level, at in zip(distinct, np.split(order, starts[1:]), strict=False):
+                value[at] = np.concatenate(list(self._calls(level, len(at))))
         return Draws(value, np.ones_like(value))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
+from probmech.core.free_variables import Snapshot, changed
 from probmech.engine.execution.sampler import Plan
 from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
@@ -35,11 +36,11 @@ class Vetted(NamedTuple):
     digest: str
     notes: tuple[str, ...]
     has_policies: bool
-    calls_back: bool
+    of_callbacks: Snapshot | None  # if it has any
 
     def try_out(self, plan: Callable[[], Plan], constraints: Constraints) -> None:
         """Refuse a callback that gives two answers to one question."""
-        if not self.calls_back:
+        if self.of_callbacks is None:
             return
         kernel, inputs, _ = plan()
         trial = Trial(kernel.program, inputs, TRIAL_DRAWS)
@@ -52,12 +53,11 @@ class Vetted(NamedTuple):
 
     def refuse_changes(self) -> None:
         """Sampling and enumeration are traced on first use, and must see one and the same model."""
-        if _trace(self.model, self.inputs).digest != self.digest:
-            raise ModelError(
-                "A variable that the model reads has changed since this margin was made. Make the "
-                "margin again, or pass the value through params. In a loop, bind it with "
-                "functools.partial."
-            )
+        traced = _trace(self.model, self.inputs)
+        if traced.digest != self.digest:
+            raise changed()
+        if self.of_callbacks:
+            self.of_callbacks.refuse_changes(queries.callbacks(traced.closed.jaxpr))
 
 
 def vet(
@@ -72,12 +72,13 @@ def vet(
         numpy_idioms.refuse_mistakes(closed)
         terms_moved, _ = dependence.on(lambda gamma, inputs: gamma)
     notes = () if trace.policies or any_of(terms_moved) else (level_notes.UNMOVED,)
-    calls_back = queries.has_primitive(closed.jaxpr, "pure_callback")
     if _trace(model, inputs).digest != digest:
         raise frozen_randomness()
     solvers = [agent.solve for agent, _ in trace.policies.values()]
     refuse_unread(params, trace.read.union(*map(keywords, [*functions, *solvers])))
-    return Vetted(model, inputs, digest, notes, bool(solvers), calls_back)
+    callbacks = queries.callbacks(closed.jaxpr)
+    snapshot = Snapshot(callbacks) if callbacks else None
+    return Vetted(model, inputs, digest, notes, bool(solvers), snapshot)
 
 
 class _Traced(NamedTuple):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
 
 import probmech as pb
@@ -42,6 +43,79 @@ def test_a_helper_that_leaves_no_trace_of_itself_is_read_again_too(monkeypatch):
     for fee in (0.25, 0.5):
         monkeypatch.setitem(globals(), "FEE", fee)
         assert exact(pb.model_margin(lambda g: inlined(g), bounds=(-1, 1)), 1.0) == [1 - fee]
+
+
+def simulator_of(fee):
+    return pb.simulator_margin(lambda rng, gamma, size: [1 - fee() - gamma] * size, bounds=(-2, 1))
+
+
+def callback_of(fee):
+    def on_host(level):
+        return 1 - fee() - np.asarray(level)
+
+    def model(gamma):
+        return jax.pure_callback(on_host, jax.typeof(gamma), gamma, vmap_method="broadcast_all")
+
+    return pb.model_margin(model, bounds=(-2, 1))
+
+
+def mean_at_0(margin):
+    return pb.margin_curve(margin, 0.0, draws=100).margin_mean.item()
+
+
+WAYS_TO_READ = {
+    "def fee(): return FEE": "FEE = {}",
+    "def fee(): return 0 + TERMS['fee']\nTERMS = dict()": "TERMS['fee'] = {}",
+    "def fee(): return FEES[-1]\nFEES = []": "FEES.append({})",
+    "def fee(): return FEES[7]\nFEES = np.zeros(1000)": "FEES[7] = {}",
+    "def fee(): return TABLE.x[0]\nimport pandas": "TABLE = pandas.DataFrame(dict(x=[{}]))",
+    "def fee(): return rule()": "def rule(): return {}",
+    "class M:\n def get(self): return self.x\nm = M()\nfee = m.get": "m.x = {}",
+    "class M:\n def get(self): return self.x\nfee = lambda: M().get()": "M.x = {}",
+    "def make():\n x = 0\n return lambda: x\nfee = make()": "fee.__closure__[0].cell_contents = {}",
+}
+
+
+@pytest.mark.parametrize(("source", "change"), WAYS_TO_READ.items())
+def test_a_simulator_never_follows_a_later_change(source, change):
+    exec(source, names := {"np": np, "__name__": "__main__"})
+    margins = []
+    for fee in (0.2, 0.2001):
+        exec(change.format(fee), names)
+        margins.append(simulator_of(names["fee"]))
+    assert mean_at_0(margins[1]) == pytest.approx(0.7999)
+    with pytest.raises(pb.ModelError, match="changed since this margin was made"):
+        mean_at_0(margins[0])
+
+
+@pytest.mark.parametrize("make", [simulator_of, callback_of])
+@pytest.mark.parametrize("method", ["auto", "betting"])
+def test_plain_python_may_keep_counts_and_caches_but_not_follow_a_global(make, method, monkeypatch):
+    calls, log, cache, totals = 0, [], {}, {"late": 0}
+
+    def fee():
+        nonlocal calls
+        calls += 1
+        log.append(calls)
+        totals["late"] += calls > 20
+        return cache.setdefault(calls // 10, 0.25) + FEE
+
+    margins = [make(fee), make(fee)]
+    for margin in margins * 2:
+        result = pb.robustness(margin, method=method, width=0.2)
+        assert result.lower <= 0.75 <= result.upper
+        assert calls == log[-1]
+        log.clear()
+    monkeypatch.setitem(globals(), "FEE", 0.5)
+    for margin in margins:
+        with pytest.raises(pb.ModelError, match="FEE was 0.0, and is 0.5"):
+            pb.robustness(margin, method=method)
+
+
+def test_a_jitted_helper_of_a_simulator_reads_its_globals_again(monkeypatch):
+    for fee in (0.25, 0.5):
+        monkeypatch.setitem(globals(), "FEE", fee)
+        assert mean_at_0(simulator_of(lambda: -float(jitted(0.0)))) == 1 - fee
 
 
 SCRIPT = """

@@ -87,3 +87,7 @@ def test_bounds_that_settle_the_question_are_noted():
 def test_a_margin_shows_its_agent_and_epsilon():
     margin = pb.incentive_margin(GAME, pb.agents.logit_response(), epsilon=0.01)
     assert repr(margin).endswith("  agent: logit_response\n  epsilon: 0.01")
+
+
+def test_the_rational_agent_is_known_to_ignore_the_level():
+    assert not praise(pb.agents.rational).notes

@@ -42,6 +42,7 @@ def test_each_draw_is_taken_at_its_own_level():
         (lambda rng, gamma, size: ["high"] * size, "numbers"),
         (lambda rng, gamma, size: np.random.default_rng(0).random(size), "did not use `rng`"),
         (lambda gamma: gamma, "positional"),
+        (lambda rng, gamma, size: np.ma.masked_less(rng.random(size), gamma), "masked entries"),
     ],
 )
 def test_mistakes(simulate, cause):
@@ -93,6 +94,43 @@ def faint_state(rng, gamma, size):
 def test_draws_that_depend_on_each_other_are_refused(simulate):
     with pytest.raises(pb.ModelError, match="depend on each other"):
         draws(pb.simulator_margin(simulate, bounds=(0, 1)), 0.5, 1_000_000)
+
+
+@pytest.mark.parametrize(
+    "shock",
+    [
+        lambda rng, gamma, size: rng.random() < 0.1 * gamma,
+        lambda rng, gamma, size: rng.binomial(1, 1e-3 * gamma),
+        lambda rng, gamma, size: rng.normal(0, gamma, 3).min() < -2,
+        lambda rng, gamma, size: rng.choice([0, 1], p=[0.999, 0.001]) * (rng.random(size) < 0.5),
+        lambda rng, gamma, size: gamma > 0.2 and rng.dirichlet([1, 1, 1])[0] > 0.97,
+        lambda rng, gamma, size: rng.random(size)[0] < 0.05,
+    ],
+)
+def test_a_rare_shock_that_a_whole_call_shares_is_refused(shock):
+    def simulate(rng, gamma, size):
+        return np.where(shock(rng, gamma, size), -1, 0.5 - gamma + rng.uniform(-0.1, 0.1, size))
+
+    with pytest.raises(pb.ModelError, match="depend on each other"):
+        pb.robustness(pb.simulator_margin(simulate, bounds=(-1, 1)))
+
+
+@pytest.mark.parametrize(
+    "slips",
+    [
+        lambda rng, gamma, size: rng.spawn(1)[0].random(size) < gamma,
+        lambda rng, gamma, size: np.random.default_rng(rng.integers(2**63)).random(size) < gamma,
+        lambda rng, gamma, size: rng.permutation(size) < rng.binomial(size, gamma),
+        lambda rng, gamma, size: (rng.random(size) + rng.random()) % 1 < gamma,
+        lambda rng, gamma, size: np.array([rng.random() < gamma for _ in range(size)]),
+        lambda rng, gamma, size: np.ma.masked_greater(rng.random(size), 2) < gamma,
+    ],
+)
+def test_a_shared_number_that_leaves_the_draws_independent_is_accepted(slips):
+    margin = pb.simulator_margin(lambda *args: 0.3 - slips(*args), bounds=(-0.7, 0.3))
+    first, second = (pb.robustness(margin, width=0.05) for _ in range(2))
+    assert first.lower <= 0.3 <= first.upper
+    assert first.equals(second)
 
 
 def test_a_simulator_is_tried_only_at_the_levels_that_are_asked_for():

@@ -1,7 +1,7 @@
 """Questions about a traced program: what depends on what, how much work it is."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
@@ -68,3 +68,9 @@ def widest(jaxpr: Jaxpr, among: set[Var] | None = None) -> int:
 
 def has_primitive(jaxpr: Jaxpr, word: str) -> bool:
     return any(word in equation.primitive.name for equation, _ in equations(jaxpr))
+
+
+def callbacks(jaxpr: Jaxpr) -> list[Callable[..., object]]:
+    """The Python functions whose results the program uses."""
+    steps = (step for step, _ in equations(jaxpr) if step.primitive.name == "pure_callback")
+    return [step.params["callback"].callback_func for step in steps]

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import jax
@@ -25,12 +26,16 @@ SPREAD: Options = {
 class Compiled(NamedTuple):
     executable: jax.stages.Compiled
     x64: bool
+    guard: Callable[[], AbstractContextManager[None]] | None = None  # around calls that run Python
 
     def start(self, *args: PyTree) -> PyTree:
         """JAX arrays, which XLA fills in the background."""
         refuse_forked()
         with jax.enable_x64(self.x64):
-            return self.executable(*unshared(args))
+            if self.guard is None:
+                return self.executable(*unshared(args))
+            with self.guard():
+                return jax.block_until_ready(self.executable(*unshared(args)))
 
     def __call__(self, *args: PyTree) -> PyTree:
         """NumPy arrays."""

@@ -43,6 +43,11 @@ def tracing(x64: bool = True) -> Iterator[None]:
         yield
 
 
+def own_traces(token: int) -> AbstractContextManager[None]:
+    """For plain Python that may call JAX: reuse only the traces made under the same `token`."""
+    return _cache_key()(token)
+
+
 def forget_traces() -> None:
     """Let the next trace see the current value of everything that it reads."""
     global _generation

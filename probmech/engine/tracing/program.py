@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +13,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr
 from jax.typing import ArrayLike
 
+from probmech.core.free_variables import Snapshot
 from probmech.engine.jaxpr import queries, suspects
 from probmech.engine.jaxpr.dependence import Dependence
 from probmech.engine.jaxpr.structure import PyTree, with_own_constants
@@ -142,6 +143,8 @@ class Program:
             self._plain = Traced(with_own_constants(closed), shapes)
             refuse_fixed_keys(closed)
             refuse_effects(closed)
+            callbacks = queries.callbacks(closed.jaxpr)
+            self._guard = partial(Snapshot(callbacks).running, callbacks) if callbacks else None
             self._widths = needed_widths(closed) if x64 else None
             self.suspects = suspects.find(closed, jax.tree.leaves((0, self.tables, inputs, 0)))
             watched = screening(self._plain, self.suspects) if self.suspects else self._plain
@@ -220,7 +223,8 @@ class Program:
             key = f"{purpose} {self.x64} {self.digest} {layout} {types}"
             # A jaxpr does not say what a callback does.
             afresh = queries.has_primitive(self.jaxpr, "callback")
-            return compile_once(key, kernel, examples, options, afresh=afresh)
+            compiled = compile_once(key, kernel, examples, options, afresh=afresh)
+            return compiled._replace(guard=self._guard)
 
     def explain(self, gamma: float, tables: Tables, inputs: PyTree, noise: ArrayLike) -> ModelError:
         """The error for a draw that is known to fail a check."""

@@ -81,7 +81,9 @@ def _tracked(
 
     def run(group: Array) -> tuple[Output, Array]:
         counted = {address: group[number] for address, number in reads.items()}
-        output, taints = map(layout.unflatten, track(plain.closed, counted, args))
+        output, taints = map(
+            partial(jax.tree.unflatten, layout), track(plain.closed, counted, args)
+        )
         leaves = jax.tree.leaves(_what_counts(taints.result, output.result))
         return output, jnp.stack([x.any() for x in (*leaves, taints.log_probability)]).any()
 
