@@ -9,17 +9,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from probmech.sweeps.parcels import Parcel, local_modules
 
 _MAX_IN_FLIGHT = 2048
-
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def checked(executor: Any) -> futures.Executor | None:

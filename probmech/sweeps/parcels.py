@@ -1,5 +1,7 @@
 """Carry a user's code to worker processes, so that they run what this process would."""
 
+import inspect
+import io
 import os
 import pickle
 import sys
@@ -8,14 +10,14 @@ import time
 import uuid
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from types import ModuleType
-from typing import TypeVar
+from types import FunctionType, ModuleType
+from typing import NamedTuple
 
 import cloudpickle
 
-from probmech.core.user_code import is_installed, may_hold_a_model
+from probmech.core.user_code import is_installed, is_library, may_hold_a_model
+from probmech.sweeps.module_state import ModuleState
 
-Content = TypeVar("Content")
 _PROCESS = uuid.uuid4().hex
 _lock = threading.RLock()
 _looked_at = time.time()  # when this process last looked for edited files
@@ -55,13 +57,13 @@ class Parcel[Content]:
             try:
                 for module in added:
                     cloudpickle.register_pickle_by_value(module)
-                return cloudpickle.dumps(self.content)
+                return _dumps(self.content)
             except TypeError, ValueError, pickle.PicklingError:
                 pass  # it reads a lock or an open file, say, so the worker must import it
             finally:
                 for name in cloudpickle.list_registry_pickle_by_value() - earlier:
                     cloudpickle.unregister_pickle_by_value(sys.modules[name])
-            return cloudpickle.dumps(self.content)
+            return _dumps(self.content)
 
     def __reduce__(self) -> tuple[type, tuple[bytes, str | None, str]]:
         return _Packed, (self._packed, self._token, _PROCESS)
@@ -77,13 +79,57 @@ class _Packed:
     def content(self) -> object:
         with _lock:
             if self._token is None:
-                return cloudpickle.loads(self._packed)
+                return _open(self._packed).settled(self._sender)
             if self._sender != _PROCESS:
                 _forget_edited_modules(self._token)
-            return _open_once(self._packed)
+            return _settle_once(self._packed, self._sender, self._token)
 
 
-_open_once = lru_cache(maxsize=4)(cloudpickle.loads)
+class _Opened(NamedTuple):
+    content: object
+    code: list[object]  # the user's functions and classes in it
+    state: ModuleState
+
+    def settled(self, sender: str) -> object:
+        if sender != _PROCESS:
+            self.state.impose(self.code)
+        return self.content
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.code: list[object] = []
+
+    def reducer_override(self, thing: object) -> object:
+        plain = inspect.unwrap(thing) if callable(thing) else None  # a cached function goes by name
+        is_function = isinstance(plain, FunctionType) and may_hold_a_model(
+            plain.__code__.co_filename
+        )
+        if is_function or (isinstance(thing, type) and not is_library(thing)):
+            self.code.append(thing)
+        return super().reducer_override(thing)
+
+
+def _dumps(content: object) -> bytes:
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.dump(content)
+    code = pickler.code.copy()
+    pickler.dump((code, ModuleState.of(code)))  # one pickler, so `code` is that of the content
+    return file.getvalue()
+
+
+def _open(packed: bytes) -> _Opened:
+    unpickler = pickle.Unpickler(io.BytesIO(packed))
+    return _Opened(unpickler.load(), *unpickler.load())
+
+
+_open_once = lru_cache(maxsize=4)(_open)
+
+
+@lru_cache(maxsize=1)  # another sweep may have set the same variables since
+def _settle_once(packed: bytes, sender: str, token: str) -> object:
+    return _open_once(packed).settled(sender)
 
 
 @lru_cache(maxsize=4)  # once for each shared parcel

@@ -106,6 +106,49 @@ def test_a_worker_that_is_kept_never_runs_old_code(tmp_path, monkeypatch):
         assert_root(0.7)
 
 
+INSTALLED = """
+FEE, TERMS = 0, {"tax": 0}
+class Market:
+    toll = 0
+    def cost(self):
+        return FEE + TERMS["tax"] + self.toll + rebate()
+def rebate():
+    return 0
+def simulate(rng, gamma, size, *, root):
+    return [root - Market().cost() - gamma] * size
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_sees_what_was_set_in_an_installed_module(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "their_tolls.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(folder)
+    library = importlib.import_module("their_tolls")
+
+    def traced(root):
+        import their_tolls
+
+        return pb.model_margin(lambda g: root - their_tolls.Market().cost() - g, bounds=(-2, 1))
+
+    def assert_root(expected):
+        margin = pb.simulator_margin(library.simulate, bounds=(-2, 1), params={"root": 0.9})
+        for build in (traced, margin):
+            result = pb.sweep(build, {"root": [0.9]}, executor=pool, **ROUGH)
+            assert covers(result, expected)
+
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        library.FEE = 0.5
+        assert_root(0.4)
+        library.FEE, library.TERMS["tax"], library.Market.toll = 0, 0.5, 0.25
+        assert_root(0.15)
+        library.rebate = lambda: -0.5
+        assert_root(0.65)
+        library.TERMS = {"tax": 0.25, "lock": threading.Lock()}
+        with pytest.warns(RuntimeWarning, match="their_tolls.TERMS has another value"):
+            pb.sweep(traced, {"root": [0.9]}, executor=pool)
+
+
 def test_our_own_pool_ends_its_workers_in_mid_task():
     with executors.process_pool(1) as pool:
         worker = pool.submit(os.getpid).result()
