@@ -74,6 +74,8 @@ def _numeric(name: str, value: object) -> np.ndarray | np.generic:
             f"Parameter {name!r} must be a number or an array of numbers, got {value!r}. "
             "Bind anything else with functools.partial."
         )
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ModelError(f"Parameter {name!r} has masked entries. Give them values, with x.filled.")
     array = widened(array)
     array.flags.writeable = False
     return array[()]
@@ -143,7 +145,52 @@ def call(
                 + _NOT_PARAMETERS.get(name, "Add it to params, or give it a default.")
             )
     _refuse_near_misses(function, len(args), [*params, *extra])
+    _refuse_hidden_keywords(function, {*params, *extra} - filled.keys())
     return function(*args, **filled)
+
+
+def _refuse_hidden_keywords(function: Function, withheld: set[str]) -> None:
+    """Nothing is filled through `*args, **kwargs`, so what lies behind would keep its default."""
+    if not withheld or not _is_variadic(function):
+        return
+    while isinstance(function, functools.partial):
+        withheld, function = withheld - function.keywords.keys(), function.func
+    for inner, asked in _behind(function):
+        if hidden := sorted(withheld & asked):
+            raise ModelError(
+                f"{located(inner)} asks for {hidden[0]!r} from behind *args or **kwargs, where "
+                "nothing fills it. Put @functools.wraps(function) on a decorator's wrapper, or "
+                f"take it by name: `*, {hidden[0]}`."
+            )
+
+
+def _is_variadic(function: Function) -> bool:
+    signature = _signature(function)
+    kinds = (argument.kind for argument in signature.parameters.values()) if signature else ()
+    return any(kind.name.startswith("VAR_") for kind in kinds)
+
+
+def _behind(wrapper: Function) -> Iterator[tuple[Function, set[str]]]:
+    """The functions that it may pass its arguments on to, each with the names that it asks for."""
+    found = [wrapper]
+    for outer in found:  # which grows, through decorators upon decorators
+        signature, bound = _signature(outer), getattr(outer, "keywords", {})
+        arguments = signature.parameters.values() if signature else ()
+        optional = {a.name for a in arguments if a.default is not a.empty and a.name not in bound}
+        yield outer, optional | keywords(outer).keys()
+        plain = inspect.unwrap(outer)
+        body = getattr(
+            plain, "__func__", plain if inspect.isroutine(plain) else type(plain).__call__
+        )
+        if not (inspect.isfunction(body) and _is_variadic(body) and _is_users(body)):
+            continue
+        if body.__code__.co_flags & inspect.CO_VARKEYWORDS:  # as in kwargs.get("prize", 1)
+            yield outer, {key for key in body.__code__.co_consts if isinstance(key, str)}
+        seen = inspect.getclosurevars(body)
+        state = getattr(getattr(plain, "__self__", plain), "__dict__", {})
+        for held in (*seen.nonlocals.values(), *seen.globals.values(), *state.values()):
+            if callable(held) and not isinstance(held, type) and all(held is not x for x in found):
+                found.append(held)
 
 
 def _refuse_near_misses(function: Function, given: int, known: list[str]) -> None:
