@@ -18,8 +18,16 @@ from probmech.engine.jaxpr.structure import aval_of
 _ORDERING = {"reduce_max", "reduce_min", "argmax", "argmin", "cummax", "cummin", "sort", "top_k"}
 LOOPS = {"scan", "while", "cond"}
 _COMPARING = {"eq", "ne", "lt", "le", "gt", "ge", "sub"}
+DECIDING = (
+    _ORDERING
+    | LOOPS
+    | (_COMPARING - {"sub"})
+    | {
+        *("eq_to", "le_to", "lt_to", "ceil", "floor", "rem", "round", "sign"),
+    }
+)
 # These only move values about, so what comes out has the rounding of what went in.
-_MOVING = _ORDERING | {
+MOVING = _ORDERING | {
     *("broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "dynamic_update_slice", "gather"),
     *("pad", "reshape", "rev", "scatter", "slice", "split", "squeeze", "stack", "tile", "unstack"),
     *("transpose", "abs", "clamp", "convert_element_type", "max", "min", "neg", "select_n"),
@@ -45,7 +53,7 @@ def compared(steps: Sequence[Step]) -> Iterator[int]:
             yield from sources[0] & sources[1]
         for var, slot in zip(equation.outvars, outputs, strict=True):
             if jax.dtypes.issubdtype(getattr(var.aval, "dtype", bool), np.floating):
-                origins[slot] = merged if name in _MOVING else {slot}
+                origins[slot] = merged if name in MOVING else {slot}
 
 
 def repeated_operand(equation: JaxprEqn) -> int | None:

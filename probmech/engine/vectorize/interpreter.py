@@ -1,7 +1,7 @@
 """Evaluate a jaxpr, for one draw or for a batch, with some of its steps replaced.
 
-`reductions` has the steps that XLA runs slowly; `exact_ties` and `exact_logs`, those that
-break ties.
+`reductions` has the steps that XLA runs slowly; `exact_ties`, `exact_sums` and `exact_logs`,
+those that break ties.
 """
 
 import itertools
@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Literal, Var
 from jax.typing import ArrayLike
 
-from probmech.engine.jaxpr import exact_logs, exact_ties
+from probmech.engine.jaxpr import exact_logs, exact_sums, exact_ties
 from probmech.engine.jaxpr.exact_ties import Step
 from probmech.engine.jaxpr.rewriter import bind
 from probmech.engine.jaxpr.structure import (
@@ -31,8 +32,12 @@ class Interpreter:
     """A jaxpr as one list of steps over numbered slots, with its inner jits opened up."""
 
     def __init__(
-        self, closed: ClosedJaxpr, replacements: Mapping[str, Callable[..., list[Array] | None]]
+        self,
+        closed: ClosedJaxpr,
+        replacements: Mapping[str, Callable[..., list[Array] | None]],
+        inner: bool = False,
     ) -> None:
+        """An `inner` jaxpr is a loop's or a branch's, whose results go on to other steps."""
         self._replacements = replacements
         self._slots = itertools.count()
         self._constants: dict[int, Array] = {}
@@ -42,6 +47,13 @@ class Interpreter:
         self._inputs = [next(self._slots) for _ in closed.in_avals]
         self._outputs = self._add(closed, self._inputs)
         self._pinned = set(exact_ties.compared(self._steps))
+        # The outermost booleans are checks, which allow for rounding.
+        pairs = zip(self._outputs, closed.out_avals, strict=True)
+        numbers = [slot for slot, aval in pairs if inner or aval.dtype != bool]
+        decisive = exact_sums.decisive(self._steps, numbers, numbers if inner else ())
+        steps = [x for x in self._steps if decisive.intersection(x.outputs)]
+        self._ordered = {step.outputs[0] for step in steps if exact_sums.applies_to(step)}
+        self._rounded = exact_sums.added_products(steps)
 
     def _constant(self, var: Var | Literal, value: Array) -> int:
         slot = next(self._slots)
@@ -89,7 +101,7 @@ class Interpreter:
 
     def across(self, *args: ArrayLike) -> list[Array]:
         """The results of many runs. Arguments and results have a last axis; see `batch_last`."""
-        read = partial(Interpreter, replacements=self._replacements)
+        read = partial(Interpreter, replacements=self._replacements, inner=True)
 
         def apply(step: Step, operands: list[Array]) -> list[Array]:
             if loop := loops.ACROSS.get(step.name):
@@ -119,14 +131,21 @@ class Interpreter:
         for step in self._steps:
             results = apply(step, [values[slot] for slot in step.inputs])
             for slot, value in zip(step.outputs, results, strict=True):
-                values[slot] = exact_ties.once(value) if slot in self._pinned else value
+                values[slot] = self._settled(slot, value)
         return [values[slot] for slot in self._outputs]
+
+    def _settled(self, slot: int, value: Array) -> Array:
+        if slot in self._pinned:
+            return exact_ties.once(value)
+        return exact_sums.rounded(value) if slot in self._rounded else value
 
     def _bind(self, step: Step, *operands: Array) -> list[Array]:
         equation = step.equation
         params = equation.params
         if exact := exact_logs.EXACT.get(step.name):
             return [exact(*operands)]
+        if self._ordered.intersection(step.outputs):
+            return [exact_sums.evaluate(step, jnp.asarray(operands[0]))]
         if step.name == "count":
             params = params | {"dtype": aval_of(equation.outvars[0]).dtype}
         replacement = self._replacements.get(step.name)
@@ -144,4 +163,6 @@ class Interpreter:
             return tuple(map(self._repaired, param))
         if not isinstance(param, ClosedJaxpr):
             return param
-        return jax.make_jaxpr(partial(Interpreter(param, self._replacements)))(*param.in_avals)
+        return jax.make_jaxpr(partial(Interpreter(param, self._replacements, inner=True)))(
+            *param.in_avals
+        )
