@@ -193,7 +193,8 @@ class HostSampler:
         self._step = _largest_call(self._count)
 
     def _calls(self, level: float, size: int) -> Iterable[Floats]:
-        self._margin.trials.before(float(level))
+        if size > 1:  # one draw has no others to depend on
+            self._margin.trials.before(float(level))
         for done in range(0, size, self._step):
             values = self._margin.simulate(self._rng, float(level), min(self._step, size - done))
             self._earlier.compare(float(level), values)
