@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import probmech as pb
-from probmech.engine.random.bits import below, log, more_bits, normal, uniform
+from probmech.engine.random.bits import below, more_bits, normal, uniform
 from tests.margins.games import assert_mean, draws
 
 SIZE = 200_000
@@ -250,12 +250,6 @@ def test_the_normal_quantile_is_right_in_both_tails_and_has_no_ties():
     np.testing.assert_allclose(z, stats.norm.ppf(u), rtol=5e-7, atol=1e-7)
     assert z.max() > 6.3
     assert len(np.unique(z)) == len(np.unique(bits))
-
-
-def test_the_samplers_logarithm_is_right_to_its_last_place_but_one():
-    x = np.concatenate([np.geomspace(1e-300, 1e300, 9999), 1 - np.geomspace(1e-15, 0.5, 9999)])
-    with jax.enable_x64(True):
-        np.testing.assert_allclose(log(x), np.log(x), rtol=1e-15)
 
 
 def test_more_bits_are_those_of_splitmix64():

@@ -165,3 +165,10 @@ def test_what_cannot_happen_is_no_fault():
 def test_bad_bounds(bounds):
     with pytest.raises(pb.ModelError, match="bounds"):
         pb.model_margin(lambda gamma: gamma, bounds=bounds)
+
+
+def test_a_discarded_result_is_refused_even_without_the_source():
+    source = "def model(gamma):\n x = jnp.array([gamma, 0])\n x.sort()\n return x[0]"
+    exec(source, names := {"jnp": jnp})
+    with pytest.raises(pb.ModelError, match="does nothing"):
+        pb.model_margin(names["model"], bounds=(0, 1))

@@ -38,7 +38,6 @@ def degrees(jaxpr: Any, inputs: Sequence[float]) -> list[float]:
 
     So a comparison, a maximum or any unknown step makes it infinite, if a marked value enters.
     """
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def degree(var: Any) -> float:

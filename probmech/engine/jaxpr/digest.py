@@ -37,7 +37,7 @@ class _Digest:
         self._numbers: dict[Var, int] = {}
 
     def add(self, thing: object, step: str) -> None:
-        if isinstance(thing, ClosedJaxpr | Jaxpr):
+        if isinstance(thing, Jaxpr):
             self._add_jaxpr(thing)
         elif isinstance(thing, _PLAIN + _DESCRIPTIVE):
             self.hash.update(f"{thing!r},".encode())
@@ -60,9 +60,8 @@ class _Digest:
                 "use pb.simulator_margin."
             )
 
-    def _add_jaxpr(self, closed: ClosedJaxpr | Jaxpr) -> None:
-        jaxpr = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed
-        for constant in map(own_copy, jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
+    def _add_jaxpr(self, jaxpr: Jaxpr) -> None:
+        for constant in map(own_copy, jaxpr.constvars, jaxpr.consts, strict=False):
             self._add_constant(constant)
         self._add_variables([*jaxpr.constvars, *jaxpr.invars])
         for equation in jaxpr.eqns:

@@ -1,6 +1,6 @@
 """Logarithms and roots that are whole numbers where NumPy's are.
 
-JAX's can fall just short, and `floor(log2(8))` is then 2.
+JAX's can fall just short, and `floor(log10(1000))` is then 2.
 """
 
 import math
@@ -39,13 +39,9 @@ EXACT: dict[str, Callable[[Array], Array]] = {
 
 def recognised(step: Step, logs: Mapping[int, Step]) -> Step:
     """`step`, or the logarithm of which it is the rescaling. `logs` are by their results."""
-    if step.name not in ("mul", "div") or step.inputs[0] not in logs:
-        return step
-    log, divisor = logs[step.inputs[0]], logs.get(step.inputs[1])
-    if step.name == "mul" and _equals(step.equation.invars[1], 1 / math.log(10)):
-        return step._replace(name="log10", inputs=log.inputs)
-    if step.name == "div" and divisor and _equals(divisor.equation.invars[0], 2):
-        return step._replace(name="log2", inputs=log.inputs)
+    scales_a_log = step.name == "mul" and step.inputs[0] in logs
+    if scales_a_log and _equals(step.equation.invars[1], 1 / math.log(10)):
+        return step._replace(name="log10", inputs=logs[step.inputs[0]].inputs)
     return step
 
 

@@ -1,6 +1,7 @@
 """Which expression of a user's source made an equation of a jaxpr."""
 
 import ast
+import dis
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
@@ -48,8 +49,9 @@ class Place(NamedTuple):
     @property
     def is_discarded(self) -> bool:
         """Whether this is a whole statement, whose value is thrown away."""
-        found = self._syntax()
-        return any(isinstance(x, ast.Expr) and isinstance(x.value, ast.Call) for x in found)
+        steps = [*dis.get_instructions(self.code)]
+        at = sum(step.offset <= self.offset for step in steps)
+        return steps[at - 1].opname.startswith("CALL") and steps[at].opname == "POP_TOP"
 
     @property
     def names_a_mode(self) -> bool:
@@ -69,7 +71,7 @@ def _by_end(source: str) -> dict[tuple[int | None, int | None], list[ast.AST]]:
         return {}
     found: dict[tuple[int | None, int | None], list[ast.AST]] = {}
     for node in ast.walk(tree):
-        if isinstance(node, ast.expr | ast.Expr):
+        if isinstance(node, ast.expr):
             found.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
     return found
 

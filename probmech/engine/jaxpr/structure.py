@@ -19,7 +19,7 @@ ELEMENTWISE = {
     *("round", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor"),
     *("atan", "atan2", "cbrt", "copy", "erfc", "exp2", "lgamma", "nextafter", "population_count"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical", "stop_gradient", "tan"),
-    *("log2", "log10", "standard_gamma", "probmech_normal", "probmech_log", "threefry2x32"),
+    *("log2", "log10", "standard_gamma", "probmech_normal", "threefry2x32"),
     *("acos", "acosh", "add_any", "asin", "asinh", "atanh", "cosh", "digamma", "igamma", "igammac"),
     *("eq_to", "le_to", "lt_to", "regularized_incomplete_beta", "sinh"),
 }
@@ -55,8 +55,7 @@ def callee(equation: JaxprEqn) -> ClosedJaxpr | None:
     if name == "jit" and params["name"].startswith(SEALED):
         return None
     if name in ("jit", "remat2", "closed_call", *WITH_DERIVATIVES):
-        inner = params.get("jaxpr") or params["call_jaxpr"]
-        return inner if isinstance(inner, ClosedJaxpr) else ClosedJaxpr(inner, ())
+        return params.get("jaxpr") or params["call_jaxpr"]
     return None
 
 

@@ -19,8 +19,6 @@ _TAIL = (
 )
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _MIXING = (30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB))
-_ARTANH = tuple(2 / k for k in range(19, 0, -2))
-_ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 
 
 def uniform(random_bits: Array) -> Array:
@@ -69,21 +67,7 @@ def probmech_normal(random_bits: Array) -> Array:
     return short_normal(random_bits).astype(float) + tie_breaker(random_bits)
 
 
-@jax.jit
-def probmech_log(x: Array) -> Array:
-    """The logarithm of a positive, finite float64, to its last place but one.
-
-    On JAX 0.10, XLA's own takes one number at a time. This is k log 2 + 2 artanh(s), for a small s.
-    """
-    bits = lax.bitcast_convert_type(x, jnp.int64)
-    k = (bits - _ROOT_HALF) >> 52
-    f = lax.bitcast_convert_type(bits - (k << 52), jnp.float64) - 1
-    s = f / (2 + f)
-    return k.astype(jnp.int32) * np.log(2) + s * _horner(_ARTANH, s * s)
-
-
-normal, log = probmech_normal, probmech_log
-SEALED_STEPS = {"probmech_normal": normal, "probmech_log": log}
+normal = probmech_normal
 
 
 def below(count: Array | int, random_bits: Array, finer: Array) -> Array:

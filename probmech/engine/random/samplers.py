@@ -14,7 +14,7 @@ from numpyro.distributions import constraints
 
 from probmech.core.uniform import UniformChoice, UniformRanking
 from probmech.engine.random import binomial, truncated
-from probmech.engine.random.bits import below, log, normal, uniform
+from probmech.engine.random.bits import below, normal, uniform
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.random.subclasses import overridden
 
@@ -158,7 +158,7 @@ def _gamma_parts(shapes: Array, source: Source) -> tuple[Array, Array]:
     draws = standard_gamma(
         usable + small, source.bits("z", shapes.shape), source.bits("_accept", shapes.shape)
     )
-    return draws, jnp.where(small, log(uniform(source.bits("boost", shapes.shape))) / usable, 0)
+    return draws, jnp.where(small, jnp.log(uniform(source.bits("boost", shapes.shape))) / usable, 0)
 
 
 def _floats(value: Array, shape: Shape) -> Array:
@@ -189,9 +189,9 @@ def _is_one(value: object) -> bool:
 def _beta(distribution: dist.Distribution, source: Source, shape: Shape) -> Array:
     a, b = _floats(distribution.concentration1, shape), _floats(distribution.concentration0, shape)
     if _is_one(distribution.concentration1):
-        x = -jnp.expm1(log(uniform(source.bits("u", shape))) / b)
+        x = -jnp.expm1(jnp.log(uniform(source.bits("u", shape))) / b)
     elif _is_one(distribution.concentration0):
-        x = jnp.exp(log(uniform(source.bits("u", shape))) / a)
+        x = jnp.exp(jnp.log(uniform(source.bits("u", shape))) / a)
     else:
         draws, boost = _gamma_parts(jnp.stack([a, b]), source)
         x = draws[0] / (draws[0] + draws[1] * jnp.exp(boost[1] - boost[0]))
@@ -270,14 +270,14 @@ _SAMPLERS: dict[Callable[..., Array], Sampler] = {
         dist.CategoricalProbs: _by_quantile(_categorical),
         dist.Dirichlet: _dirichlet,
         dist.DiscreteUniform: _discrete_uniform,
-        dist.Exponential: _by_quantile(lambda distribution, u: -log(u) / distribution.rate),
+        dist.Exponential: _by_quantile(lambda distribution, u: -jnp.log(u) / distribution.rate),
         dist.Gamma: _gamma,
         dist.GammaPoisson: _gamma_poisson,
-        dist.Gumbel: _shifted(lambda u: -log(-log(u))),
+        dist.Gumbel: _shifted(lambda u: -jnp.log(-jnp.log(u))),
         dist.HalfNormal: lambda distribution, source, shape: (
             distribution.scale * abs(normal(source.bits("u", shape)))
         ),
-        dist.Laplace: _shifted(lambda u: jnp.sign(0.5 - u) * log(2 * jnp.minimum(u, 1 - u))),
+        dist.Laplace: _shifted(lambda u: jnp.sign(0.5 - u) * jnp.log(2 * jnp.minimum(u, 1 - u))),
         dist.LeftTruncatedDistribution: _truncated,
         dist.Logistic: _shifted(jax.scipy.special.logit),
         dist.MixtureGeneral: _mixture,
@@ -297,7 +297,7 @@ _SAMPLERS: dict[Callable[..., Array], Sampler] = {
         ),
         dist.Weibull: _by_quantile(
             lambda distribution, u: (
-                distribution.scale * (-log(u)) ** (1 / distribution.concentration)
+                distribution.scale * (-jnp.log(u)) ** (1 / distribution.concentration)
             )
         ),
         UniformChoice: _choice,

@@ -13,7 +13,7 @@ from probmech.engine.tracing.forks import refuse_forked
 
 MAX_COMPILED = 128
 Options = Mapping[str, int | str]
-# On JAX 0.10, the library that XLA hands wide reductions to loses a NaN in a maximum.
+# Draws are about a tenth faster without the library that XLA hands wide reductions to.
 HEAVY: Options = {"xla_cpu_experimental_ynn_fusion_type": ""}
 LIGHT: Options = {**HEAVY, "xla_backend_optimization_level": 0}  # for work not worth optimising
 # For calls that we spread over the cores ourselves. Splitting each again only moves data about.

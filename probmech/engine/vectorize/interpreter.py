@@ -24,7 +24,7 @@ from probmech.engine.jaxpr.structure import (
     own_copy,
     step_name,
 )
-from probmech.engine.random.bits import SEALED_STEPS
+from probmech.engine.random.bits import normal
 from probmech.engine.vectorize import batch_last, loops
 
 
@@ -151,8 +151,8 @@ class Interpreter:
         replacement = self._replacements.get(step.name)
         if replacement and (results := replacement(*operands, **params)) is not None:
             return results
-        if sealed := SEALED_STEPS.get(step.name):
-            return [sealed(*operands)]
+        if step.name == "probmech_normal":
+            return [normal(*operands)]
         if step.name in exact_ties.LOOPS:
             params = {name: self._repaired(value) for name, value in params.items()}
         return bind(equation, exact_ties.repaired(step, operands), **params)
