@@ -16,6 +16,10 @@ from probmech.protocol import ModelError
 Values = dict[str, np.ndarray]
 
 
+class AmbiguousChange(ModelError):
+    """A fault of the question, which no other value of the parameter would cure."""
+
+
 class Sharing(NamedTuple):
     kept: Values  # the rival's own values, which never move
     ambiguous: Values  # those that may be meant to move or to stay
@@ -24,7 +28,7 @@ class Sharing(NamedTuple):
         values = params.copy()
         for name, value in self.ambiguous.items():
             if not np.array_equal(values[name], value):
-                raise ModelError(
+                raise AmbiguousChange(
                     f"{name!r} is a parameter of both the mechanism and its rival, so changing it "
                     f"is ambiguous. Write pb.Baseline(rival, shared=[{name!r}]) to change it in "
                     "both, or pb.Baseline(rival, shared=[]) to leave the rival as it is."

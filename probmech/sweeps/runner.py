@@ -17,6 +17,7 @@ from probmech.core import tracebacks
 from probmech.core import validation as check
 from probmech.core.provenance import record, stamp
 from probmech.core.text import plural, setting
+from probmech.margins.rival_params import AmbiguousChange
 from probmech.solvers.request import Request
 from probmech.solvers.robustness import check_options, robustness
 from probmech.sweeps import executors
@@ -66,6 +67,7 @@ def solve_points(
     request, seed = check_options(**options), check.count("seed", seed, least=0)
     asked = asdict(request)
     executor = executors.checked(executor)
+    _refuse_ambiguous(factory, points)
     shelf = None if store is None else Store(store)
 
     shared = asked | {"delta": asked["delta"] / (len(points) if simultaneous else 1)}
@@ -112,6 +114,17 @@ def solve_points(
         options=asked | {"simultaneous": simultaneous},
         notes=_notes(outcomes),
     )
+
+
+def _refuse_ambiguous(factory: Factory, points: Sequence[Point]) -> None:
+    """Refuse the sweep as a whole if it is unclear whether a rival moves too."""
+    for point in [*points[:1], *points[-1:]] if isinstance(factory, WithParams) else ():
+        try:
+            factory(**point.values)
+        except AmbiguousChange:
+            raise
+        except Exception:
+            continue  # any other error is recorded at its own point
 
 
 def _outcomes(

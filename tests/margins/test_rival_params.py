@@ -27,6 +27,8 @@ def test_an_ambiguous_change_is_refused():
         margin.with_params(reserve=2.0)
     with pytest.raises(pb.ModelError, match="ambiguous"):
         margin.expectation([{"reserve": 2.0}])
+    with pytest.raises(pb.ModelError, match="ambiguous"):
+        pb.sweep(margin, {"reserve": [0.0, 2.0]})
     with pytest.raises(pb.ModelError, match="'reserves'.*These do"):
         against(pb.Baseline(AUCTION, shared=["reserves"]))
 
