@@ -45,7 +45,7 @@ def deferred_acceptance(market: Market) -> Seating:
 
 
 def _bits(members: jax.Array) -> jax.Array:
-    """Sets of students, given as masks along the last axis, as bits of integers along a new first axis."""
+    """Masks of students along the last axis, packed into integers along a new first axis."""
     groups = (members[..., start : start + WORD] for start in range(0, members.shape[-1], WORD))
     digits = (jnp.where(x, 2 ** np.arange(x.shape[-1], dtype=np.uint32), 0) for x in groups)
     return jnp.stack([x.sum(-1, jnp.uint32) for x in digits])
