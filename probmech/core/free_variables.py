@@ -129,6 +129,8 @@ class Survey:
         found = {name: getattr(thing, name, None) for name in slots if not name.startswith("__")}
         found |= getattr(thing, "__dict__", {})
         is_record = isinstance(thing, types.SimpleNamespace | argparse.Namespace)
+        if type(thing).__module__.startswith("probmech."):  # frozen, but for its bookkeeping
+            return [(name, x) for name, x in found.items() if callable(x)]
         if is_library(type(thing)) and not is_record:  # its own code is not surveyed
             return [(name, x) for name, x in found.items() if not name.startswith("_")]
         wanted = found.keys() if self._names & _READING_ALL else self._names

@@ -249,7 +249,7 @@ class CompiledMargin(RefinableMargin):
 
         def tables(number: int, setting: int, level: float) -> Tables:
             own = policies[setting][number]
-            return own.tables(level) if own else {}
+            return self._tables_of(own, level) if own else {}
 
         by_part = zip(*(self._inputs(params, exact=True) for params in every), strict=True)
         offsets = np.array([self._offset(params) for params in every], float)

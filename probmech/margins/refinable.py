@@ -42,7 +42,21 @@ class RefinableMargin(BaseMargin):
         return self._policies_at(self.params)
 
     def tables(self, level: float) -> Tables:
-        return {k: v for own in self.policies if own for k, v in own.tables(level).items()}
+        each = (self._tables_of(own, level) for own in self.policies if own)
+        return {slot: table for tables in each for slot, table in tables.items()}
+
+    def _tables_of(self, policies: Policies, level: float) -> Tables:
+        """Refused if a variable that they rest on has changed. Each level is checked once."""
+        if level in self._checked_levels:
+            return policies.tables(level)
+        with self._vetted.unchanged():
+            tables = policies.tables(level)
+        self._checked_levels.add(level)
+        return tables
+
+    @cached_property
+    def _checked_levels(self) -> set[float]:
+        return set()
 
     def _twin(self, **changes: Any) -> Self:
         """A copy that, unlike `copy.copy`, keeps what has been worked out."""
@@ -61,7 +75,7 @@ class RefinableMargin(BaseMargin):
     def for_question(self, seed: int) -> Self:
         if self._is_asked:  # by a question that builds on another
             return self
-        other = self._twin(_seed=seed)
+        other = self._twin(_seed=seed, _checked_levels=set())
         return other.with_policies(other._policies_at(self.params))
 
     @property

@@ -1,6 +1,7 @@
 """Find the mistakes in a declaration that show without drawing."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class Vetted(NamedTuple):
     notes: tuple[str, ...]
     has_policies: bool
     of_callbacks: Snapshot | None  # if it has any
+    # Around the solving of a policy, which runs or traces the user's functions long afterwards.
+    unchanged: Callable[[], AbstractContextManager[None]]
 
     def try_out(self, plan: Callable[[], Plan], constraints: Constraints) -> None:
         """Refuse a callback that gives two answers to one question."""
@@ -72,13 +75,17 @@ def vet(
         numpy_idioms.refuse_mistakes(closed)
         terms_moved, _ = dependence.on(lambda gamma, inputs: gamma)
     notes = () if trace.policies or any_of(terms_moved) else (level_notes.UNMOVED,)
-    if _trace(model, inputs).digest != digest:
-        raise frozen_randomness()
     solvers = [agent.solve for agent, _ in trace.policies.values()]
+    unchanged: Callable[[], AbstractContextManager[None]] = nullcontext
+    if solvers:
+        unchanged = partial(Snapshot(functions).running, functions)
+    with unchanged():
+        if _trace(model, inputs).digest != digest:
+            raise frozen_randomness()
     refuse_unread(params, trace.read.union(*map(keywords, [*functions, *solvers])))
     callbacks = queries.callbacks(closed.jaxpr)
     snapshot = Snapshot(callbacks) if callbacks else None
-    return Vetted(model, inputs, digest, notes, bool(solvers), snapshot)
+    return Vetted(model, inputs, digest, notes, bool(solvers), snapshot, unchanged)
 
 
 class _Traced(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import probmech as pb
-from tests.margins.games import exact
+from tests.margins.games import agreement, exact
 
 FEE = 0.0
 
@@ -116,6 +116,33 @@ def test_a_jitted_helper_of_a_simulator_reads_its_globals_again(monkeypatch):
     for fee in (0.25, 0.5):
         monkeypatch.setitem(globals(), "FEE", fee)
         assert mean_at_0(simulator_of(lambda: -float(jitted(0.0)))) == 1 - fee
+
+
+@pb.PolicyAgent
+def contrary(view, gamma):
+    return view.desired + gamma * FEE * (1 - 2 * view.desired)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "root"), [(contrary, 0.4), (pb.agents.logit_response(), 0.5 / (0.5 + np.log(4)))]
+)
+def test_a_policy_never_follows_a_later_change(agent, root, monkeypatch):
+    game = agreement().replace(
+        mechanism=lambda reports: reports,
+        utility=lambda types, reports: FEE * (types == reports),
+    )
+
+    def honesty(types, reports):
+        return (types == reports).mean()
+
+    margins = []
+    for fee in (0.25, 0.5):
+        monkeypatch.setitem(globals(), "FEE", fee)
+        margins.append(pb.performance_margin(game, agent, honesty, threshold=0.8, bounds=(0, 1)))
+    assert pb.robustness(margins[1]).upper.item() == pytest.approx(root)
+    with pytest.raises(pb.ModelError, match="FEE was 0.25, and is 0.5"):
+        pb.robustness(margins[0])
 
 
 SCRIPT = """
