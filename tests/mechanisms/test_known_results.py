@@ -63,7 +63,8 @@ def test_first_price_regret_starts_as_a_square_so_epsilon_must_be_positive():
 def test_first_price_on_a_grid():
     on_grid = gains(0.41897, FIRST_PRICE.types.values, FIRST_PRICE.actions.values)
     assert on_grid.max() == pytest.approx(0.01, abs=5e-7)
-    result = pb.robustness(pb.incentive_margin(FIRST_PRICE, UNDERBIDDER, epsilon=0.01))
+    grids = {"types": FIRST_PRICE.types.values, "deviations": FIRST_PRICE.actions.values}
+    result = pb.robustness(pb.incentive_margin(FIRST_PRICE, UNDERBIDDER, epsilon=0.01, **grids))
     assert result.lower <= 0.41897 <= result.upper <= result.lower + 0.0101
     assert (result.binding_type, result.binding_deviation) == ("1", "0.6")
 
