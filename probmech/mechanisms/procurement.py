@@ -12,6 +12,7 @@ from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.spaces import Finite, Interval
 from probmech.mechanisms.inputs import amount, one_each
+from probmech.mechanisms.signals import SignalWorld
 from probmech.protocol import ModelError
 
 
@@ -59,7 +60,8 @@ def profit(wages: jax.Array, outcome: Hiring) -> jax.Array:
 
 def _bids(world: WageWorld) -> Interval:
     """What a worker may ask for: any wage, even where only a few occur."""
-    wages = world.types if isinstance(world, WageWorld) else None
+    suits = isinstance(world, WageWorld) and not isinstance(world, SignalWorld)
+    wages = world.types if suits else None
     if isinstance(wages, Interval):
         return wages
     if not isinstance(wages, Finite) or wages.shape or wages.values.min() < 0:
