@@ -65,8 +65,12 @@ class Box:
     @property
     def first_point(self) -> Floats:
         """The point nearest to the starting values."""
-        start = np.concatenate([value.ravel() for value in self.start.values()])
-        shares = (start - self.low + self.whole / 2)[self.free] / self._spans[self.free]
+        return self.point(self.start)
+
+    def point(self, values: Values) -> Floats:
+        """The point nearest to some values of the parameters."""
+        entries = np.concatenate([value.ravel() for value in values.values()])
+        shares = (entries - self.low + self.whole / 2)[self.free] / self._spans[self.free]
         return shares.clip(0, 1)
 
     @property

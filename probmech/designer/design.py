@@ -1,8 +1,8 @@
 """`design`: the parameters that make a mechanism most robust, or best at a given robustness."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import xarray as xr
@@ -21,6 +21,7 @@ from probmech.solvers.robustness import check_options
 from probmech.sweeps import executors
 
 EVALUATIONS_PER_NUMBER = 500
+MANY_NUMBERS = 20  # for a search
 
 
 def design(
@@ -99,16 +100,26 @@ def design(
         evaluations = check.count("max_evaluations", max_evaluations)
 
     with check.progress_bar(progress, unit=" designs") as bar:
-        found = None
-        if degrees := _degrees(problem):
-            with suppress(NotAffine, NotEnumerable):
-                found = _run(LinearDesigner(problem, degrees, bar.update), levels)
-        if found is None:
+        obstacle = ""
+        try:
+            found = _run(LinearDesigner(problem, _degrees(problem), bar.update), levels)
+        except NotAffine as reason:
+            obstacle = str(reason)
+        except NotEnumerable:
+            obstacle = "some designs or attacks cannot be enumerated"
+        if obstacle:
+            if box.size > MANY_NUMBERS and max_evaluations is None:
+                warnings.warn(
+                    f"Linear programs do not apply, since {obstacle}. A search over {box.size} "
+                    f"numbers may try {evaluations:,} designs, and still miss the best. Fix some "
+                    "of the numbers, or set max_evaluations=.",
+                    stacklevel=2,
+                )
             with executors.without_fork(executor) as pool:
                 budget = evaluations, request.max_draws // 2
                 found = _run(Searcher(problem, budget, seed, pool, bar.update), levels)
     start = Problem(listed, objective, box, request)
-    return report(start, *found, gamma=gamma, seed=seed, progress=progress)
+    return report(start, *found, obstacle=obstacle, gamma=gamma, seed=seed, progress=progress)
 
 
 def _goal(maximize: Any, gamma: Any, gamma_max: float) -> tuple[Margin | None, list[float]]:
@@ -129,14 +140,22 @@ def _goal(maximize: Any, gamma: Any, gamma_max: float) -> tuple[Margin | None, l
     return maximize, levels
 
 
-def _degrees(problem: Problem) -> list[float] | None:
-    """Each margin's degree in the parameters, unless linear programs are out of the question."""
+def _degrees(problem: Problem) -> list[float]:
+    """Each margin's degree in the parameters; `NotAffine` if linear programs cannot apply."""
     box, margins = problem.box, problem.all_margins
-    if not box.continuous.all() or not all(map(problem.is_exact, margins)):
-        return None
+    if not box.continuous.all():
+        raise NotAffine("some parameters are whole numbers")
     moving = [name for name, free in box.split(box.free.astype(float)).items() if free.any()]
+    if not all(map(problem.is_exact, margins)):
+        hint = ' (in a finite game, try symmetric=True or method="exact")'
+        raise NotAffine("a margin is sampled" + hint * (problem.request.method == "auto"))
     degrees = [degree_in(margin, moving) for margin in margins]
-    return degrees if max(degrees) < math.inf else None
+    if max(degrees) == math.inf:
+        raise NotAffine(
+            "a parameter enters a comparison, a strategic agent, the types, the strategy or "
+            "another step that is not linear"
+        )
+    return degrees
 
 
 def _run(designer: LinearDesigner | Searcher, levels: list[float]) -> tuple[list[Proposal], Effort]:

@@ -5,7 +5,8 @@ of a worst case. So if a linear program over some of those rows has no solution,
 it has one, the exact solver checks it, and whatever fails becomes a new row.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -33,18 +34,26 @@ class _Source:
         self.planes = [] if self.concave else [self._plane(self.margin)]
         self.has_failed = False  # above level 0; until it has, its rows at 0 may well be all
 
-    def cut(self, point: Floats, levels: Floats | list[float]) -> Rows:
+    def cut(self, point: Floats, levels: Sequence[float], likely: Iterable[float] = ()) -> Rows:
         """Rows that equal the means at `point`, and that no mean exceeds anywhere."""
         if not self.concave:
-            return self.planes[0].rows(levels)
+            return self.planes[0].rows(levels, likely)
         tangent = margin_at(self.margin, self._box.values(point)).tangent(max(levels))  # type: ignore[attr-defined]
         self.planes.append(self._plane(tangent))
         return self.planes[-1].rows([max(levels)])
 
-    def rows(self, point: Floats, level: float, recent: set[Plane]) -> list[Rows]:
+    def rows(
+        self, point: Floats, level: float, recent: set[Plane], likely: Iterable[float]
+    ) -> list[Rows]:
         """Rows to begin a level with: for a worst case, those of the attacks that last mattered."""
-        planes = [plane for plane in self.planes if plane in recent or not self.concave]
+        if not self.concave:
+            return [self.cut(point, [level], likely)]
+        planes = [plane for plane in self.planes if plane in recent]
         return [plane.rows([level]) for plane in planes] or [self.cut(point, [level])]
+
+    def broken(self, point: Floats, level: float) -> list[Rows]:
+        """Rows that `point` breaks, among those that cost nothing more to read."""
+        return [] if self.concave else self.planes[0].broken(point, level)
 
 
 class LinearDesigner:
@@ -61,23 +70,25 @@ class LinearDesigner:
         self._reach = Reach(-1.0, -1.0)
         self._recent: set[Plane] = set()
         self._sources: list[_Source] = []
+        self._low, self._top = 0.0, problem.request.gamma_max  # the ends of the bisection
         self._robust = self.best = Proposal(problem.box.values(self._point), bound=1.0)
         self.evaluations = 0
 
     def most_robust(self) -> Proposal:
-        """Bisect on the level. Each design found also lifts the lower end to its own R."""
+        """Bisect on the level. A design that was found settles all levels up to its own R."""
         problem = self._problem
         self._sources = [_Source(problem, *each) for each in enumerate(self._degrees)]
-        first = [source.cut(self._point, [0.0]) for source in self._constraints]
+        first = [source.cut(self._point, [0.0], self._upcoming()) for source in self._constraints]
         self._rows = Rows.joined(first).as_constraints()
-        top = problem.request.gamma_max
         if self._attempt(0.0):
             self._check(problem.box.first_point)
-            level = top
-            while top - self._reach.lower > PRECISION:
-                if not self._attempt(level):
-                    top = level
-                level = (self._reach.lower + top) / 2
+            level = self._top
+            while self._top - max(self._low, self._reach.lower) > PRECISION:
+                if self._reach.covers(level) or self._attempt(level):
+                    self._low = level
+                else:
+                    self._top = level
+                level = (self._low + self._top) / 2
         elif self._reach.lower < 0:
             self._check(programs.deepest_point(self._rows).point)
 
@@ -87,7 +98,8 @@ class LinearDesigner:
 
         if self._reach.covers(0):
             self.best = self.best._replace(values=self._shortest(self._point, as_good))
-        if self._reach.lower < problem.request.gamma_max and self.best.bound - top > 10 * PRECISION:
+        gap = self.best.bound - self._top
+        if self._reach.lower < problem.request.gamma_max and gap > 10 * PRECISION:
             self.best = self.best._replace(stopped="rounding")
         self._robust = self.best
         return self.best
@@ -108,13 +120,16 @@ class LinearDesigner:
             except ArithmeticError:
                 break
             self.best = self.best._replace(bound=found.bound)
+            hopeless = rows.shortfall(found.point).any()
+            if not hopeless and self._cut_for_free(found.point, level):
+                continue
             values = box.values(found.point)
             reach, value = self._solve(found.point), self._objective(values, level)
             settled = value >= found.value - programs.BACK_OFF * scale or not source.concave
             if not settled:
                 goals = Rows.joined([goals, source.cut(found.point, [level])])
             if not reach.covers(level):
-                if not self._cut(found.point, reach, level):
+                if hopeless or not self._cut(found.point, reach, level):
                     break
             elif settled:
                 least = value - programs.BACK_OFF * scale
@@ -130,10 +145,22 @@ class LinearDesigner:
     def _constraints(self) -> list[_Source]:
         return self._sources[: len(self._problem.margins)]
 
+    def _upcoming(self) -> Iterator[float]:
+        """The levels that the bisection may yet try, the nearest steps first."""
+        yield self._top
+        stretches = deque([(self._low, self._top)])
+        while stretches:
+            low, top = stretches.popleft()
+            if top - max(low, self._reach.lower) > PRECISION:
+                if (middle := (low + top) / 2) > self._reach.lower:
+                    yield middle
+                stretches += [(low, middle), (middle, top)]
+
     def _begin(self, level: float) -> None:
         for source in self._constraints:
             if source.has_failed:
-                self._add(Rows.joined(source.rows(self._point, level, self._recent)))
+                rows = source.rows(self._point, level, self._recent, self._upcoming())
+                self._add(Rows.joined(rows))
 
     def _add(self, rows: Rows) -> Rows:
         rows = rows.as_constraints()
@@ -155,9 +182,13 @@ class LinearDesigner:
                 if (bound := float(active.levels.max(initial=0))) <= self.best.bound:
                     self.best = self.best._replace(bound=bound, limiting=_named(active))
                 return False
+            # Rounding may leave a program without a solution, and without a proof of that.
+            hopeless = rows.shortfall(found.point).any()
+            if not hopeless and self._cut_for_free(found.point, level):
+                continue
             if (reach := self._check(found.point)).covers(level):
                 return True
-            if not self._cut(found.point, reach, level):
+            if hopeless or not self._cut(found.point, reach, level):
                 return False
         return False
 
@@ -173,6 +204,16 @@ class LinearDesigner:
             self._point, self._reach = point, reach
         return reach
 
+    def _cut_for_free(self, point: Floats, level: float) -> bool:
+        """Add rows that `point` breaks at levels which were read already. False if none does."""
+        progress = False
+        for source in self._constraints:
+            if broken := [rows for rows in source.broken(point, level) if len(rows.levels)]:
+                added = len(self._add(Rows.joined(broken)).levels) > 0
+                source.has_failed |= added and level > 0
+                progress |= added
+        return progress
+
     def _cut(self, point: Floats, reach: Reach, level: float) -> bool:
         """Add rows where `point` fails by most. False if only rounding separates it from them."""
         start = min(reach.failure, level)
@@ -183,8 +224,9 @@ class LinearDesigner:
             if (failing := (mean < -error).any(0)).any():
                 deepest = np.unique(levels[mean[:, failing].argmin(0)])[:MAX_NEW_LEVELS]
                 source.has_failed |= level > 0
-                added = self._add(source.cut(point, deepest))
-                progress |= bool((added.at(point) < -2 * programs.TOLERANCE).any())
+                nearby = levels[np.argsort(abs(levels - deepest[0]))].tolist()
+                added = self._add(source.cut(point, deepest.tolist(), dict.fromkeys(nearby)))
+                progress |= bool(added.shortfall(point).any())
         return progress
 
     def _objective(self, values: Values, level: float) -> float:

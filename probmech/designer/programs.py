@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linprog
 
-from probmech.designer.rows import Rows
+from probmech.designer.rows import TOLERANCE, Rows
 from probmech.protocol import Floats, Mask
 
-TOLERANCE = 1e-10  # the least that HiGHS allows
 BACK_OFF = 1e-7  # of a row's size; on its constraints, rounding would give a design R = 0
 
 

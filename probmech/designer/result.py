@@ -41,11 +41,12 @@ def report(
     proposals: list[Proposal],
     effort: Effort,
     *,
+    obstacle: str,
     gamma: Any,
     seed: int,
     progress: bool | None,
 ) -> xr.Dataset:
-    """`problem` has the margins at their starting values."""
+    """`problem` has the margins at their starting values. `obstacle` says why it was searched."""
     hurried = proposals[-1].stopped == "interrupted"
     draws = max(problem.request.max_draws // 5, 1)
     if hurried:
@@ -82,6 +83,7 @@ def report(
         seed=seed,
         options=asdict(problem.request),
         notes=notes,
+        obstacle=obstacle,
         start=box.start,
         low=box.split(box.low),
         high=box.split(box.high),
@@ -123,10 +125,9 @@ class _Judge:
         design = design.drop_dims(design.dims)
         fails = design["status"] in ("crossed", "fails_at_zero") and design["upper"] <= level
         value, lower, upper = [np.nan] * 3 if fails else self._objective(proposal.values, level)
+        meets = not fails and design["lower"] >= level and design["stopped"] != "conflict"
         return design.assign(
-            meets=np.int8(
-                not fails and design["lower"] >= level and design["stopped"] != "conflict"
-            ),
+            meets=np.int8(bool(meets)),
             objective=value,
             objective_lower=lower,
             objective_upper=upper,

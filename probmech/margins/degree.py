@@ -10,11 +10,15 @@ from typing import Any
 import jax
 
 from probmech.engine.jaxpr.degree import degrees
-from probmech.engine.tracing.program import Program, tracing
+from probmech.engine.jaxpr.dependence import any_of
+from probmech.engine.tracing.program import Program, dependence_of, tracing
+from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.keywords import Params, call
 from probmech.margins.compiled import CompiledMargin
+from probmech.margins.incentive import IncentiveMargin
 from probmech.margins.joint import JointMargin
 from probmech.margins.parts import Part, Played, run_parts
+from probmech.play import steps
 from probmech.protocol import Margin, NotEnumerable
 
 
@@ -31,6 +35,8 @@ def degree_in(margin: Margin, names: Collection[str]) -> float:
     if isinstance(margin, JointMargin):
         return max(degree_in(member, own) for member in margin.members)
     if not isinstance(margin, CompiledMargin) or _spaces_move(margin, own):
+        return math.inf
+    if isinstance(margin, IncentiveMargin) and _constraints_may_vanish(margin, own):
         return math.inf
     if any(map(_is_attacked, margin.parts[1:])):  # minus a minimum is not concave
         return math.inf
@@ -65,6 +71,25 @@ def _spaces_move(margin: CompiledMargin, names: Collection[str]) -> bool:
     return False
 
 
+def _constraints_may_vanish(margin: IncentiveMargin, names: Collection[str]) -> bool:
+    """Whether the parameters move the focal agents' types, desired actions or deviations.
+
+    A type of probability 0 has no constraints, and the desired action is no deviation. Either may
+    happen at a single corner of the ranges, where no plane would show it.
+    """
+    part = margin.part
+
+    def moved(trace: TraceState, _: jax.Array, values: dict[str, jax.Array]) -> list[Any]:
+        game = part.game.at(Params(values))
+        types = game.own(steps.draw_world(trace, game).types)
+        first = jax.tree.map(lambda leaf: leaf[0], types)
+        rules = enumerate([game.strategy, *(part.rules or {}).values()])
+        return [types, *(steps.decide(trace, game, f"rule {n}", own, first, 0) for n, own in rules)]
+
+    dependence = dependence_of(moved, margin.params.copy())
+    return any_of(dependence.on(lambda _, values: [values[name] for name in names]))
+
+
 def _of_program(program: Program, inputs: list[Any], names: Collection[str]) -> float:
     if program.tables:  # policies are solved outside the jaxpr
         return math.inf
@@ -72,8 +97,10 @@ def _of_program(program: Program, inputs: list[Any], names: Collection[str]) -> 
         jax.tree.map(lambda _: 0, own) | {"params": {k: int(k in names) for k in own["params"]}}
         for own in inputs
     ]
-    flat = degrees(program.closed, [0, *jax.tree.leaves(marks), 0])
-    output = jax.tree.unflatten(jax.tree.structure(program.shapes), flat)
+    # Rewriting a jaxpr, as to watch its indices, loses the scopes that `degrees` goes by.
+    closed, shapes = program._plain
+    flat = degrees(closed, [0, *jax.tree.leaves(marks), 0])
+    output = jax.tree.unflatten(jax.tree.structure(shapes), flat)
     found = 0.0
     for value, weight in output.result:
         # A mean is divided by the sum of the weights, so any degree in them counts twice.

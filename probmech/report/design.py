@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROVEN = 1e-5  # a design this near to the bound is called the best
+_NOTHING = 1e-6  # a bound this low is as near to 0 as the linear programs get
 _MAX_NAMED = 6
 _STOPPED = {
     "interrupted": "The run was interrupted, so this is the best design found until then.",
@@ -68,9 +69,9 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
         return _priced(parameters, rest, rows)
     ((_, found),) = rows_of(rest, ())
     headline, _, details = robustness.summary(rest).partition("\n")
-    failed = found["upper"] == 0 or found["best_possible"] < _PROVEN
+    failed = found["upper"] == 0 or _none_survives(found)
     entries = [
-        ("Best possible", _optimality(found)),
+        ("Best possible", _optimality(found, rest)),
         ("Conflict" if failed else "Limited by", _limiting(found, failed)),
         ("Start", _start(found)),
         ("What to do", _STOPPED.get(found["design_stopped"], "")),
@@ -88,19 +89,26 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
     )
 
 
+def _none_survives(found: Row) -> bool:
+    return bool(found["best_possible"] < _NOTHING and found["lower"] == 0)
+
+
 def _opening(found: Row) -> str:
-    if found["best_possible"] < _PROVEN:
+    if _none_survives(found):
         return "No design within the ranges survives any irrationality. At the nearest one,"
     if found["upper"] == 0:
         return "No design that holds at level 0 was found. At the nearest one,"
-    if found["best_possible"] - found["lower"] <= _PROVEN or found["lower"] == 1:
+    gap = found["best_possible"] - found["lower"]
+    if (gap <= _PROVEN and found["design_stopped"] == "converged") or found["lower"] == 1:
         return "At the most robust design,"
     return "At the best design found,"
 
 
-def _optimality(found: Row) -> str:
+def _optimality(found: Row, result: xr.Dataset) -> str:
     if math.isnan(found["best_possible"]):
-        return "Not known: a search cannot rule out a better design."
+        obstacle = record(result).get("obstacle")
+        why = f" Linear programs do not apply, since {obstacle}." if obstacle else ""
+        return f"Not known: a search cannot rule out a better design.{why}"
     bound = text.rounded(found["best_possible"], 6, up=True)
     return f"No design within the ranges has R above {bound}, as the linear programs prove."
 
@@ -179,7 +187,7 @@ def _priced(parameters: dict[str, Parameter], rest: xr.Dataset, rows: int | None
     )
     entries = [
         ("Objective", f"The mean margin at γ of: {goal}."),
-        ("Best possible", _optimality(first)),
+        ("Best possible", _optimality(first, rest)),
         ("Best possible", _gap(found)),
         ("Start", start and f"At the starting values R is in {start}."),
         *(

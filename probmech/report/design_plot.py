@@ -157,7 +157,7 @@ def _table(ax: Axes, name: str, own: Parameter) -> None:
     )
     if values.size <= _MAX_WRITTEN:
         for (row, column), value in np.ndenumerate(values):
-            colour = "white" if image.norm(value) < 0.55 else "black"
+            colour = "white" if np.asarray(image.norm(value)) < 0.55 else "black"
             size = "small" if values.shape[1] < 8 else "xx-small"
             ax.text(
                 column, row, f"{value:.2g}", ha="center", va="center", color=colour, fontsize=size

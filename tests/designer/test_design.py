@@ -1,7 +1,9 @@
 """What `design` refuses, and how its result reads, draws and saves."""
 
 import re
+import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -98,3 +100,18 @@ def test_selections_and_concatenations_stay_readable():
         [pb.design(MARGIN, {"prize": (0, top)}) for top in (0.4, 1)], "top", join="outer"
     )
     assert pb.summary(both).startswith("Robustness at 2 points")
+
+
+def test_a_tiny_r_is_not_called_none():
+    margin = margin_of(lambda gamma, *, prize: prize - jnp.minimum(2e5 * gamma, 3), prize=0.1)
+    summary = pb.summary(pb.design(margin, UNIT))
+    assert summary.startswith("At the most robust design, R is in [0.00000")
+    assert "cannot hold" not in summary
+
+
+def test_a_search_says_why_and_warns_if_it_has_many_numbers():
+    margin = margin_of(lambda gamma, *, x: x.max() - gamma, x=np.zeros(21))
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="21 numbers"):
+        pb.design(margin, {"x": (0, 1)})
+    summary = " ".join(pb.summary(pb.design(margin, {"x": (0, 1)}, max_evaluations=1)).split())
+    assert "do not apply, since a parameter enters a comparison" in summary

@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import probmech as pb
+from probmech.designer import rows
 from tests.designer.problems import (
+    BITS,
     best_peer_table,
     margin_of,
+    mean_pay,
     peer_game,
     peer_margins,
     peer_rows,
@@ -239,3 +242,69 @@ def test_an_infeasible_problem_names_just_the_constraints_that_conflict():
 def test_a_design_that_always_holds_has_the_bound_one():
     result = pb.design(margin_of(lambda gamma, *, x: x - gamma, x=0.0), {"x": (0, 2)})
     assert (result.status, result.lower, result.best_possible) == ("holds", 1, 1)
+
+
+def test_a_table_of_probabilities_may_be_designed():
+    def model(gamma, *, rates):  # looking them up has the jaxpr rewritten, to watch the index
+        kind = numpyro.sample("kind", dist.Bernoulli(0.25))
+        audited = numpyro.sample("audited", dist.Bernoulli(rates[kind]))
+        return [audited * (1 + kind) - gamma, 0.4 - audited]
+
+    assert_optimal(pb.design(margin_of(model, rates=np.zeros(2)), {"rates": (0, 1)}), 0.65)
+
+
+@pytest.mark.parametrize("place", ["world", "strategy"])
+def test_no_bound_is_claimed_where_a_constraint_vanishes_at_one_corner(place):
+    def coin(*, x):
+        return numpyro.sample("coin", dist.Bernoulli(0.3 * (2 - x[0] - x[1] + x[2])))
+
+    def world(*, x):
+        return jnp.array([coin(x=x) if place == "world" else 0])
+
+    game = pb.Game(
+        world=world,
+        strategy=lambda own, *, x: own if place == "world" else coin(x=x),
+        mechanism=lambda actions: 1.0 * (actions == 0),
+        utility=lambda _, paid: paid,
+        utility_bounds=(0, 1),
+        types=BITS,
+        actions=BITS,
+        params={"x": np.full(3, 0.5)},
+    )
+    margin = pb.incentive_margin(game, pb.agents.rational, epsilon=-0.1)
+    assert pb.robustness(margin.with_params(x=np.array([1.0, 1, 0]))).lower == 1
+    assert pb.design(margin, {"x": (0, 1)}, max_evaluations=1).best_possible.isnull()
+
+
+def test_money_far_from_zero_costs_only_digits_of_the_bound():
+    base = 1e6
+    game = game_with(3).replace(utility_bounds=(base, base + 1), symmetric=True)
+    game = game.replace(params={**game.params, "table": np.full((2, 4), base)}, symmetric=True)
+    budget = pb.performance_margin(
+        game, pb.agents.rational, mean_pay, at_most=base + 0.4, bounds=(base, base + 1)
+    )
+    honest = pb.incentive_margin(game, pb.agents.bad_mouther, epsilon=-0.05)
+    result = pb.design([honest, budget], {"table": (base, base + 1)})
+    assert result.lower.item() == pytest.approx(0.628992, abs=1e-5)
+    assert result.upper <= result.best_possible <= 0.63
+    assert result.evaluations < 50
+
+
+def test_ranges_far_from_zero_are_not_taken_for_curves():
+    margin = margin_of(lambda gamma, *, x: prize_and_budget(gamma, prize=x - 1e9), x=1e9)
+    assert_optimal(pb.design(margin, {"x": (1e9, 1e9 + 1)}), 0.3)
+
+
+def test_the_rows_of_many_levels_are_read_in_one_pass(monkeypatch):
+    passes, read = [], rows.Plane._read
+    monkeypatch.setattr(rows.Plane, "_read", lambda *own: passes.append(1) or read(*own))
+    margin = margin_of(lambda gamma, *, x: [x - np.pi * gamma, 0.6 - x], x=0.0)
+    assert_optimal(pb.design(margin, {"x": (0, 1)}), 0.6 / np.pi)
+    assert len(passes) <= 6
+
+
+def test_the_design_is_the_same_if_no_rows_can_be_kept(monkeypatch):
+    monkeypatch.setattr(rows, "READ_AT_ONCE", 1)
+    monkeypatch.setattr(rows, "KEPT", 1)
+    result = pb.design(peer_margins(game_with(1), 0.05, 0.4), UNIT)
+    assert_optimal(result, best_peer_table(1, 0.3, 0.8, 0.05, 0.4))
