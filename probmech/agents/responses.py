@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from probmech.game import bounds
 from probmech.game.keywords import Params
 from probmech.game.reasoning import Reasoner, Worth
 from probmech.protocol import ModelError
 
-T = TypeVar("T")
 Option = float | Callable[..., Any]  # a number, or a function of the parameters
 SMOOTH_TABLES = 10  # that `Reasoner.interpolated` needs, as a rule
 

@@ -49,12 +49,12 @@ class CompiledMargin(RefinableMargin):
     _planned_for: tuple[Params, ...] = ()
 
     def __init__(self, parts: Sequence[Part], params: Params) -> None:
-        self.parts, self.params, self._cache = tuple(parts), params, Cache()
+        self.parts, self.params, self.cache = tuple(parts), params, Cache()
 
     @abstractmethod
     def _list(self) -> Listing: ...
 
-    def _offset(self, params: Params) -> float:
+    def offset_at(self, params: Params) -> float:
         """What is added to every value, in float64 on the host."""
         return 0.0
 
@@ -68,35 +68,35 @@ class CompiledMargin(RefinableMargin):
         """Find the mistakes that show without drawing. `also` may read parameters too."""
         functions = [*(f for part in self.parts for f in part.functions), *also]
         model = partial(run_parts, dict(enumerate(self.parts)))
-        self._vetted = vet(model, self._sampling_inputs, filter(callable, functions), self.params)
-        self._vetted.try_out(self.plan, self.constraints)
+        self.vetted = vet(model, self._sampling_inputs, filter(callable, functions), self.params)
+        self.vetted.try_out(self.plan, self.constraints)
         if self._refusal:
             self.expectation()
 
-    def _inputs(self, params: Params, exact: bool) -> list[Any]:
+    def inputs_at(self, params: Params, exact: bool) -> list[Any]:
         inputs = [
-            part.inputs(self._own_params(params, number), exact)
+            part.inputs(self.params_of_part(params, number), exact)
             for number, part in enumerate(self.parts)
         ]
         return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Listed) else x, inputs)
 
     @cached_property
     def _sampling_inputs(self) -> list[Any]:
-        return self._inputs(self.params, exact=False)
+        return self.inputs_at(self.params, exact=False)
 
     @cached_property
-    def _listing(self) -> Listing:
+    def listing(self) -> Listing:
         return self._list()
 
     @property
     def constraints(self) -> Constraints:
-        return self._listing.constraints
+        return self.listing.constraints
 
     @property
     def notes(self) -> tuple[str, ...]:
         # Whoever chose `rational` knows that the level has no effect.
         is_meant = self.agents and all(model is rational for model in self.agents)
-        unmoved = () if is_meant else self._vetted.notes
+        unmoved = () if is_meant else self.vetted.notes
         mistakes = *foregone(self.constraints), *self._irrationality, *unmoved
         solved = [note for policies in self.policies if policies for note in policies.notes]
         return (*mistakes, *self._remarks(), *self._on_worst_cases(), *dict.fromkeys(solved))
@@ -104,7 +104,7 @@ class CompiledMargin(RefinableMargin):
     def _on_symmetry(self, slow: bool = False) -> Iterable[str]:
         """A hint, if a symmetry that was not declared would spare much work."""
         part = self._played[0]
-        game, params = part.game, self._own_params(self.params, 0)
+        game, params = part.game, self.params_of_part(self.params, 0)
         if game.symmetric or game.utility is None or not treats_all_alike(game, part.agent):
             return
         spaces = [space for own in game.role_games for space in (own.types, own.actions)]
@@ -126,15 +126,15 @@ class CompiledMargin(RefinableMargin):
 
     @cached_property
     def _irrationality(self) -> tuple[str, ...]:
-        part, params = self.parts[0], self._own_params(self.params, 0)
+        part, params = self.parts[0], self.params_of_part(self.params, 0)
         # A policy is solved only at the levels that were asked about.
-        if self._vetted.has_policies or not isinstance(part, Played):
+        if self.vetted.has_policies or not isinstance(part, Played):
             return ()
         return tuple(
             note if game.role is None else f"In the role {game.role!r}: {note}"
             for game in part.game.role_games
             for note in level_notes.at_zero(
-                game, part.agent, params, self._cache.get(game.role, (), Cache)
+                game, part.agent, params, self.cache.get(game.role, (), Cache)
             )
         )
 
@@ -162,11 +162,11 @@ class CompiledMargin(RefinableMargin):
 
     @cached_property
     def offset(self) -> float:
-        return np.float64(self._offset(self.params))
+        return np.float64(self.offset_at(self.params))
 
     def plan(self) -> Plan:
         inputs = self._sampling_inputs
-        return Plan(self._kernel(inputs), inputs, self._listing.columns)
+        return Plan(self._kernel(inputs), inputs, self.listing.columns)
 
     def narrower_plan(self, wanted: Mask, current: Plan) -> Plan:
         """A plan for the `wanted` constraints that is much cheaper, or else `current`."""
@@ -182,17 +182,17 @@ class CompiledMargin(RefinableMargin):
 
     def _kernel(self, inputs: Any) -> Kernel:
         def build() -> Kernel:
-            self._vetted.refuse_changes()
+            self.vetted.refuse_changes()
             return Kernel(Program(self.model, inputs, exact=False), inputs, self.weighted)
 
-        return self._cache.get("kernel", inputs, build)
+        return self.cache.get("kernel", inputs, build)
 
     # Exact means
 
     def _methods(self, params: Params, patient: bool) -> list[Method]:
-        vet = self._vetted.refuse_changes
-        pairs = enumerate(zip(self.parts, self._inputs(params, exact=True), strict=True))
-        return [choose_method(n, part, own, self._cache, vet, patient) for n, (part, own) in pairs]
+        vet = self.vetted.refuse_changes
+        pairs = enumerate(zip(self.parts, self.inputs_at(params, exact=True), strict=True))
+        return [choose_method(n, part, own, self.cache, vet, patient) for n, (part, own) in pairs]
 
     def programs(self) -> list[Program]:
         """The traced programs behind the exact means."""
@@ -251,9 +251,9 @@ class CompiledMargin(RefinableMargin):
             own = policies[setting][number]
             return self._tables_of(own, level) if own else {}
 
-        by_part = zip(*(self._inputs(params, exact=True) for params in every), strict=True)
-        offsets = np.array([self._offset(params) for params in every], float)
-        planned = self._planned_for and self._inputs(self._planned_for[0], exact=True)
+        by_part = zip(*(self.inputs_at(params, exact=True) for params in every), strict=True)
+        offsets = np.array([self.offset_at(params) for params in every], float)
+        planned = self._planned_for and self.inputs_at(self._planned_for[0], exact=True)
         summands: list[Summand] = []
         for number, (method, inputs) in enumerate(zip(methods, by_part, strict=True)):
             solved, shift = partial(tables, number), offsets * (number == 0)
@@ -271,7 +271,7 @@ class CompiledMargin(RefinableMargin):
     def expectation(self, settings: Sequence[Mapping[str, Any]] | None = None) -> ExactMeans:
         if not settings:
             summands = self._summands([self.params], [self.policies])
-            return ExactMeans(summands, self._listing.columns, None)
+            return ExactMeans(summands, self.listing.columns, None)
         every = _of_one_type([changed(self.params, own) for own in settings])
         for params in every:
             self._validate(params)
@@ -338,7 +338,7 @@ class CompiledMargin(RefinableMargin):
             recorder = SiteRecorder(self, np.random.SeedSequence(0))
             return attack.from_draws(recorder, part, self.cases()[constraint], self.offset, level)
         means: Any = self._summands([self.params], [self.policies])[0]
-        inputs, value = self._inputs(self.params, exact=True)[0], self._listing.columns[constraint]
+        inputs, value = self.inputs_at(self.params, exact=True)[0], self.listing.columns[constraint]
 
         def moving(group: Group) -> Floats:
             return means.policy(0, group, np.array([level]))[0]

@@ -43,7 +43,7 @@ def degree_in(margin: Margin, names: Collection[str]) -> float:
     parts = [replace(part, faulty=None) if _is_attacked(part) else part for part in margin.parts]  # type: ignore[type-var]
     model, inputs = (
         partial(run_parts, dict(enumerate(parts))),
-        margin._inputs(margin.params, exact=True),
+        margin.inputs_at(margin.params, exact=True),
     )
 
     def of_draws() -> float:
@@ -53,7 +53,7 @@ def degree_in(margin: Margin, names: Collection[str]) -> float:
                 degree = min(degree, _of_program(Program(model, inputs, exact=True), inputs, own))
         return degree
 
-    return max(margin._cache.get(("degree", own), inputs, of_draws), _of_offset(margin, own))
+    return max(margin.cache.get(("degree", own), inputs, of_draws), _of_offset(margin, own))
 
 
 def _is_attacked(part: Part) -> bool:
@@ -98,7 +98,7 @@ def _of_program(program: Program, inputs: list[Any], names: Collection[str]) -> 
         for own in inputs
     ]
     # Rewriting a jaxpr, as to watch its indices, loses the scopes that `degrees` goes by.
-    closed, shapes = program._plain
+    closed, shapes = program.as_traced
     flat = degrees(closed, [0, *jax.tree.leaves(marks), 0])
     output = jax.tree.unflatten(jax.tree.structure(shapes), flat)
     found = 0.0
@@ -111,7 +111,7 @@ def _of_program(program: Program, inputs: list[Any], names: Collection[str]) -> 
 def _of_offset(margin: CompiledMargin, names: Collection[str]) -> float:
     """The degree of a threshold or an epsilon, which is worked out apart from the draws."""
     params = Params(margin.params.copy())
-    margin._offset(params)
+    margin.offset_at(params)
     if not (marked := {name: params[name] for name in params.read.intersection(names)}):
         return 0
     if not callable(rule := getattr(margin, "threshold", getattr(margin, "_epsilon", None))):

@@ -22,7 +22,7 @@ def is_plain(margin: Margin) -> bool:
     if isinstance(margin, JointMargin):
         return all(map(is_plain, margin.members))
     return isinstance(margin, CompiledMargin) and not (
-        margin.concave or margin.searches or margin._vetted.has_policies
+        margin.concave or margin.searches or margin.vetted.has_policies
     )
 
 
@@ -35,10 +35,10 @@ def describing(margin: Margin) -> set[str]:
         return set().union(*map(describing, margin.members))
     assert isinstance(margin, CompiledMargin)
     watched = [Params(margin.params.copy())]
-    margin._offset(watched[0])
+    margin.offset_at(watched[0])
     found: set[str] = set()
     for number, part in enumerate(margin.parts):
-        watched.append(Params(margin._own_params(margin.params, number).copy()))
+        watched.append(Params(margin.params_of_part(margin.params, number).copy()))
         part.inputs(watched[-1], exact=False)  # which reads for the bounds and the grids
         if isinstance(part, Played):
             found |= _read_by_choices(part, watched[-1].copy())
@@ -71,5 +71,5 @@ def constraint_columns(margin: Margin) -> tuple[np.ndarray, int]:
         starts = np.cumsum([0, *counts])
         return np.concatenate([*map(np.add, columns, starts, strict=False)]), int(starts[-1])
     if isinstance(margin, IncentiveMargin):
-        return margin._listing.columns, math.prod(margin.part.shape())
+        return margin.listing.columns, math.prod(margin.part.shape())
     return np.arange(count := len(margin.constraints.labels)), count

@@ -179,7 +179,7 @@ class IncentiveMargin(CompiledMargin):
     def __init__(self, part: Incentives, epsilon: Any, also_read: Iterable[Any] = ()) -> None:
         super().__init__([part], part.game.params)
         self.part, self._declared, self._epsilon = part, part, epsilon
-        self._offset(self.params)
+        self.offset_at(self.params)
         self.weighted = bool(part.conditioning and part.conditioning.weighted)
         if (count := math.prod(part.shape())) > MAX_CONSTRAINTS:
             raise ModelError(
@@ -191,13 +191,13 @@ class IncentiveMargin(CompiledMargin):
 
     @property
     def epsilon(self) -> float:
-        return self._offset(self.params)
+        return self.offset_at(self.params)
 
     def with_epsilon(self, epsilon: float) -> Self:
         """The same margin at another tolerance, sharing its compilation."""
         other = copy.copy(self)
         other._epsilon = epsilon
-        other._offset(other.params)
+        other.offset_at(other.params)
         return other
 
     def with_params(self, **changes: Any) -> Self:
@@ -223,7 +223,7 @@ class IncentiveMargin(CompiledMargin):
         return self._twin(_effort=effort)
 
     def _search(self, seed: np.random.SeedSequence) -> Search:
-        self._vetted.refuse_changes()
+        self.vetted.refuse_changes()
         landscape = Landscape(self._declared, self.params, self.tables, child(seed, 0))
         return Search(landscape, child(seed, 1), self._effort or 1.0)
 
@@ -249,12 +249,12 @@ class IncentiveMargin(CompiledMargin):
 
     def cases(self) -> Sequence[np.ndarray]:
         self._require_sampling()
-        return list(np.transpose(np.unravel_index(self._listing.columns, self.part.shape())))
+        return list(np.transpose(np.unravel_index(self.listing.columns, self.part.shape())))
 
     def _settings(self) -> dict[str, str]:
         return super()._settings() | ({"epsilon": f"{self.epsilon:g}"} if self.epsilon else {})
 
-    def _offset(self, params: Params) -> float:
+    def offset_at(self, params: Params) -> float:
         part = self._declared
         every_action = part.actions is None and part.rules is None
         on_grid = every_action and isinstance(part.game.actions, Interval)
@@ -291,9 +291,9 @@ class IncentiveMargin(CompiledMargin):
         return Listing(constraints, columns)
 
     def _absent(self, every: Sequence[Params]) -> Mask | None:
-        if min(map(self._offset, every)) >= 0:
+        if min(map(self.offset_at, every)) >= 0:
             return None  # the desired action then passes as a deviation
-        repeats = [self._repeats(self._inputs(params, exact=True)[0], -1) for params in every]
+        repeats = [self._repeats(self.inputs_at(params, exact=True)[0], -1) for params in every]
         return np.array([np.broadcast_to(own, self.part.shape()).ravel() for own in repeats])
 
     def _repeats(self, inputs: Any, epsilon: float) -> Mask:
@@ -359,7 +359,7 @@ class IncentiveMargin(CompiledMargin):
     def narrower_plan(self, wanted: Mask, current: Plan) -> Plan:
         """Keep only the agents, types and actions that some wanted constraint involves."""
         part, (inputs,) = self.part, self._sampling_inputs
-        where = np.unravel_index(self._listing.columns, part.shape())
+        where = np.unravel_index(self.listing.columns, part.shape())
         # Rounding the sizes up leaves few shapes to compile.
         kept = [
             np.resize(used, min(1 << (len(used) - 1).bit_length(), size))

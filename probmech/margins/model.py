@@ -104,6 +104,6 @@ class ModelMargin(CompiledMargin):
             with tracing():
                 return abstract_trace(model, inputs, exact=False)[1].out_avals[0].size
 
-        count = self._cache.get("size", inputs, size)
+        count = self.cache.get("size", inputs, size)
         ends = per_column(inputs["bounds"], count)
         return Listing(Constraints(name_columns(self._labels, count), *ends), np.arange(count))

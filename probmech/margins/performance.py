@@ -216,7 +216,7 @@ class PerformanceMargin(CompiledMargin):
             params = threshold.game.params.copy() | params
         super().__init__(parts, Params(params))
         self.parts = tuple(
-            with_faulty_agents(part, self._own_params(self.params, number))
+            with_faulty_agents(part, self.params_of_part(self.params, number))
             for number, part in enumerate(parts)
         )
         self._check(also=[threshold])
@@ -226,7 +226,7 @@ class PerformanceMargin(CompiledMargin):
         self._sharing.refuse_ambiguous(other.params)
         return other
 
-    def _own_params(self, params: Params, number: int) -> Params:
+    def params_of_part(self, params: Params, number: int) -> Params:
         """A rival borrows the main game's parameters only for what it shares, such as the agent."""
         values, game = params.copy(), self.parts[number].game  # type: ignore[attr-defined]
         if number == 0:
@@ -237,7 +237,7 @@ class PerformanceMargin(CompiledMargin):
         offered = (name for name in values if name in game.params or name not in own)
         return Params({name: values[name] for name in offered} | self._sharing.kept)
 
-    def _offset(self, params: Params) -> float:
+    def offset_at(self, params: Params) -> float:
         if isinstance(self.threshold, Baseline):
             return 0.0
         value = np.asarray(declared.evaluate(self.threshold, params))
@@ -246,7 +246,7 @@ class PerformanceMargin(CompiledMargin):
         return -self.main.sign * float(value)
 
     def _list(self) -> Listing:
-        sign, offset = self.main.sign, self._offset(self.params)
+        sign, offset = self.main.sign, self.offset_at(self.params)
         signed = zip((sign, -sign), self._sampling_inputs, strict=False)
         low, high = offset + np.sum([np.sort(s * np.array(own["bounds"])) for s, own in signed], 0)
         name = name_of(self.main.objective).replace("<lambda>", "objective")

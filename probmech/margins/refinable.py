@@ -24,16 +24,18 @@ class RefinableMargin(BaseMargin):
     parts: tuple[Part, ...]
     searches = False
     search_draws = 0
-    _vetted: Vetted
+    vetted: Vetted
     _seed = 0
 
-    def _own_params(self, params: Params, number: int) -> Params:
+    def params_of_part(self, params: Params, number: int) -> Params:
         return params
 
     def _policies_at(self, params: Params) -> list[Policies | None]:
-        if not self._vetted.has_policies:
+        if not self.vetted.has_policies:
             return [None] * len(self.parts)
-        each = (part.policies(self._own_params(params, n), n) for n, part in enumerate(self.parts))
+        each = (
+            part.policies(self.params_of_part(params, n), n) for n, part in enumerate(self.parts)
+        )
         return [own and own.with_seed(self._seed) for own in each]
 
     @cached_property
@@ -49,7 +51,7 @@ class RefinableMargin(BaseMargin):
         """Refused if a variable that they rest on has changed. Each level is checked once."""
         if level in self._checked_levels:
             return policies.tables(level)
-        with self._vetted.unchanged():
+        with self.vetted.unchanged():
             tables = policies.tables(level)
         self._checked_levels.add(level)
         return tables
@@ -102,7 +104,7 @@ class RefinableMargin(BaseMargin):
         found = grid
         for number, (part, policies) in enumerate(zip(self.parts, self.policies, strict=True)):
             if isinstance(part, Played) and part.level is None:
-                params, tables = self._own_params(self.params, number), _tables_of(policies)
+                params, tables = self.params_of_part(self.params, number), _tables_of(policies)
                 roles = [Behaviour(part, game, params, tables) for game in part.game.role_games]
                 found = np.union1d(found, with_more_levels(grid, roles))
         return found

@@ -12,8 +12,9 @@ from probmech.engine.execution.sampler import seed_stream
 from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise
 from probmech.engine.tracing.program import Program, Tables
-from probmech.engine.tracing.trace_state import DEVIATIONS, Term, TraceState
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.margins.compiled import CompiledMargin
+from probmech.play.deviation_utility import DEVIATIONS
 from probmech.protocol import Floats
 
 MAX_BATCH = 2**10

@@ -95,7 +95,7 @@ def _rebuilt(margin: Any, spread: float) -> Margin:
 
     other, parts = copy.copy(margin), {id(part): varied(part) for part in margin.parts}
     aliases = {name: parts[id(value)] for name, value in vars(other).items() if id(value) in parts}
-    vars(other).update(aliases, _cache=Cache())
+    vars(other).update(aliases, cache=Cache())
     other.parts, other.params = tuple(parts.values()), with_spread(margin.params)
     return other
 

@@ -12,7 +12,7 @@ from jax import Array
 
 from probmech.engine.random.mass import Mass
 from probmech.engine.tracing.program import Cache
-from probmech.engine.tracing.trace_state import AGENTS, DEVIATIONS, TYPES, Term, TraceState
+from probmech.engine.tracing.trace_state import Term, TraceState
 from probmech.game import bounds
 from probmech.game.game import Game
 from probmech.game.keywords import Params
@@ -23,6 +23,8 @@ from probmech.play.constraint_filter import largest_weights
 from probmech.play.faulty_agents import Faulty, show_attack, worst_value
 from probmech.play.own_noise import mean_over_noise, over_cases
 from probmech.play.steps import Agent, WorldSample
+
+AGENTS, TYPES, DEVIATIONS = range(3)  # the axes of an incentive margin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

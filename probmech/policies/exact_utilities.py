@@ -5,7 +5,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,6 @@ from probmech.tables.payoff_table import MAX_ENTRIES, Group, Tabulator
 from probmech.tables.payoffs import ExpectedPayoffs
 from probmech.tables.world_states import WorldStates
 
-T = TypeVar("T")
 MAX_WORK = 5e10  # numbers computed to fill all the tables of a game
 FEW_PROFILES = 2**16  # of types and actions; so few are listed without looking for a shortcut
 MIN_ROUNDING = 1e-11  # relative; closer utilities tie
@@ -232,7 +231,7 @@ class Identity:
     digest: str | None  # None if the game calls back, which a digest cannot follow
     sizes: tuple[int, ...]
 
-    def remembered(self, what: Hashable, params: Params, compute: Callable[[], T]) -> T:
+    def remembered[T](self, what: Hashable, params: Params, compute: Callable[[], T]) -> T:
         """What `compute` returns, shared by all equal games. It must hold no user's function."""
         if self.digest is None:
             return compute()

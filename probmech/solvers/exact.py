@@ -67,7 +67,7 @@ def exact_brackets(
     """
     grid = _levels(gamma_max, resolution or RESOLUTION)
     batch = min(expectation.batch for expectation in expectations)
-    means = partial(_means, expectations)
+    means = partial(means_at, expectations)
     search = _start(np.zeros(settings), np.full(settings, np.inf))
     lower, done = None, 0.0
     try:
@@ -168,7 +168,7 @@ def _probe(means: MeansAt, search: _Search, active: Indices, levels: Floats) -> 
     return _Search(passed, failed, sure, binding)
 
 
-def _means(
+def means_at(
     expectations: Sequence[Expectation], settings: Indices, levels: Floats
 ) -> tuple[Floats, Floats]:
     replies = [expectation.means(settings, levels) for expectation in expectations]
@@ -207,7 +207,7 @@ def solve(
 def _curve(expectations: Sequence[Expectation], columns: Indices, levels: Floats) -> Table:
     batch = min(expectation.batch for expectation in expectations)
     only = np.zeros(1, np.intp)
-    replies = [_means(expectations, only, piece[None]) for piece in _pieces(levels, batch)]
+    replies = [means_at(expectations, only, piece[None]) for piece in _pieces(levels, batch)]
     mean, error = np.concatenate(replies, axis=2)[:, 0]
     # A mean within its error of 0 is 0, and an infinite one marks a constraint that is absent.
     mean = np.where(np.isfinite(mean), np.where(abs(mean) <= error, 0, mean), np.nan)

@@ -66,7 +66,7 @@ class Batcher:
         ends = np.minimum([found.lower, found.upper, past], request.gamma_max).T
         coarse = np.tile(np.linspace(0, request.gamma_max, CURVE_LEVELS), (len(points), 1))
         levels = np.sort(np.hstack([coarse, ends]))
-        mean, error = exact._means(expectations, every, levels)
+        mean, error = exact.means_at(expectations, every, levels)
         absent = np.isinf(mean[:, 0])
         mean, error = mean[every, :, found.binding], error[every, :, found.binding]
         mean = np.where(abs(mean) <= error, 0, mean)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import loky
 import numpy as np
@@ -22,9 +21,8 @@ MIN_JOBS, MAX_JOBS = 4, 256  # for each thread, before all wait for the slowest
 MAX_HELD = 2**20  # numbers in the results of those jobs
 UNDER_WAY = 2  # in one thread
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-Start = Callable[[Job], Callable[[], Result]]  # begins a job, and returns what finishes it
+# Begins a job, and returns what finishes it.
+type Start[Job, Result] = Callable[[Job], Callable[[], Result]]
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,6 @@ from probmech.protocol import ModelError, NotEnumerable
 
 Model = Callable[[TraceState, Array, PyTree], PyTree]  # (trace, gamma, inputs) -> a tree of arrays
 Tables = Mapping[Slot, Any]  # NumPy's or JAX's arrays: the solved policies of one level
-Built = TypeVar("Built")
 
 # The program whose kernel is being traced for `Screened`, if any.
 _SCREENING: ContextVar[Program | None] = ContextVar("screening", default=None)
@@ -140,14 +139,14 @@ class Program:
                 *unshared((np.float64(0), self.tables, inputs, noise))
             )
         with jax.enable_x64(x64):
-            self._plain = Traced(with_own_constants(closed), shapes)
+            self.as_traced = Traced(with_own_constants(closed), shapes)
             refuse_fixed_keys(closed)
             refuse_effects(closed)
             callbacks = queries.callbacks(closed.jaxpr)
             self._guard = partial(Snapshot(callbacks).running, callbacks) if callbacks else None
             self._widths = needed_widths(closed) if x64 else None
             self.suspects = suspects.find(closed, jax.tree.leaves((0, self.tables, inputs, 0)))
-            watched = screening(self._plain, self.suspects) if self.suspects else self._plain
+            watched = screening(self.as_traced, self.suspects) if self.suspects else self.as_traced
             (self.closed, self.shapes), self.single_precision = self._widened(watched)
         # Estimates of work go by this, and few callers use the last output, the logarithm.
         self.jaxpr = queries.pruned(self.closed.jaxpr, self.closed.jaxpr.outvars[:-1])
@@ -173,7 +172,7 @@ class Program:
         if not self.suspects:
             return self.closed
         with jax.enable_x64(self.x64):
-            return self._widened(deciding(self._plain, self.suspects, one_by_one))[0].closed
+            return self._widened(deciding(self.as_traced, self.suspects, one_by_one))[0].closed
 
     @cached_property
     def _thorough(self) -> ClosedJaxpr:
@@ -284,7 +283,7 @@ class Cache:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Cache, ()
 
-    def get(self, purpose: Hashable, inputs: PyTree, build: Callable[[], Built]) -> Built:
+    def get[Built](self, purpose: Hashable, inputs: PyTree, build: Callable[[], Built]) -> Built:
         """The result of `build`, made once for each purpose and each shape and type of inputs.
 
         An infinite input gets a build of its own, which watches for the NaN that it may give.

@@ -18,7 +18,6 @@ Path = tuple[str, ...]
 Shape = tuple[int, ...]
 Slot = tuple[int, Path]
 FIRST_SERIAL = 100_000  # of a trace's rules; a program adds others before and after them
-AGENTS, TYPES, DEVIATIONS = range(3)  # the axes of an incentive margin
 
 
 class NoiseRequest(NamedTuple):

@@ -5,7 +5,7 @@ Utilities are divided by each role's scale, so one temperature, gamma / (1 - gam
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from probmech.protocol import Floats
 if TYPE_CHECKING:
     from probmech.policies.game_view import GameView
 
-T = TypeVar("T")
 LEAPS = (0.02, 0.2, 0.7, 2.0, 5.0)  # in log temperature, past the end of a branch
 SENTENCES = {
     "adrift": "The desired strategy is not clearly an isolated equilibrium, so the branch of logit "
