@@ -57,7 +57,8 @@ def study(
     if agent not in AGENTS:
         raise ValueError(f"agent must be one of {list(AGENTS)}, got {agent!r}.")
     game, priors = game_and_priors(len(labels) or 2)
-    columns = {"round": item, "subject": worker, "action": label, "agent": None, "type": None}
+    ignored = dict.fromkeys(["agent", "type", "weight"])
+    columns = {"round": item, "subject": worker, "action": label, **ignored}
     fitted = pb.fit(
         game,
         AGENTS[agent],

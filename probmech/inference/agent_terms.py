@@ -5,7 +5,7 @@ is hidden has a case for each type.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -60,6 +60,7 @@ class AgentTerms:
         self.cases = _cases(rounds, values)
         self.strategic = bool(density.program.tables)
         self._policies = lru_cache(KEPT_SETTINGS)(self._policies_at)
+        self._finer = 0  # steps of accuracy beyond the policies' own choice
         self.notes: dict[str, None] = {}
         self._read = [name for name in priors.params if self.strategic or name in density.reads]
         self.axes = [int(place) for name in self._read for place in priors.places[name]]
@@ -102,28 +103,34 @@ class AgentTerms:
             self._solve, [logits, *np.quantile(draws, FIRST_QUANTILES, axis=0).T], limits
         )
 
-    def _policies_at(self, setting: tuple[float, ...]) -> tuple[Policies | None, Arrays]:
+    def _policies_at(
+        self, setting: tuple[float, ...], finer: int
+    ) -> tuple[Policies | None, Arrays]:
         free = np.zeros((1, self._priors.size))
         free[0, self.axes] = setting
         values = self._priors.values_at(free) if setting else {}
         params = changed(self._game.params, {name: values[name][0] for name in self._read})
         solver = Policies(self._game, self._model, params, self._cache) if self.strategic else None
+        if solver and finer:
+            solver = solver.moved(finer, sample=finer + 2)
         return solver, params.copy()
 
-    def tables(self, setting: tuple[float, ...], level: float) -> Tables:
+    def tables(self, setting: tuple[float, ...], level: float, coarser: bool = False) -> Tables:
         """A strategic agent's policies, where the axes of its parameters are at `setting`."""
-        policies = self._policies(setting)[0]
+        policies = self._policies(setting, self._finer - coarser)[0]
         if policies is None:
             return {}
         tables = policies.tables(level)
-        self.notes |= dict.fromkeys(policies.notes if not setting else ())
+        self.notes |= dict.fromkeys(policies.notes if not (setting or coarser) else ())
         return tables
 
-    def _solve(self, setting: tuple[float, ...], logits: Sequence[float]) -> Floats:
-        params = self._policies(setting)[1]
+    def _solve(
+        self, setting: tuple[float, ...], logits: Sequence[float], coarser: bool = False
+    ) -> Floats:
+        params = self._policies(setting, self._finer)[1]
         try:
-            levels = expit(logits)
-            return np.array([self._quadrature(x, self.tables(setting, x), params) for x in levels])
+            solved = ((x, self.tables(setting, x, coarser)) for x in expit(logits))
+            return np.array([self._quadrature(x, tables, params) for x, tables in solved])
         except ModelError as error:
             if not setting:
                 raise
@@ -150,7 +157,7 @@ class AgentTerms:
         """Interpolate more finely where these draws lie, and say whether that was needed."""
         if self._surrogate is None:
             return False
-        draws = [logit(levels).clip(-MAX_LOGIT, MAX_LOGIT), *(free[:, [a]] for a in self.axes)]
+        draws = self._on_axes(levels, free)
         before, sd = self.solves, np.maximum(draws[0].std(0), 1e-6)
         inside, outside = self._walls()
         reach = np.array([draws[0].min(0) - inside[0], inside[1] - draws[0].max(0)])
@@ -167,6 +174,31 @@ class AgentTerms:
             self.refine(levels, free, final=False)
         self.cases = self.cases._replace(grid=self._surrogate.grid)
         return self.solves > before
+
+    def _on_axes(self, levels: Floats, free: Floats) -> list[Floats]:
+        return [logit(levels).clip(-MAX_LOGIT, MAX_LOGIT), *(free[:, [a]] for a in self.axes)]
+
+    def _estimated_policies(self, free: Floats) -> Policies | None:
+        """Those at the first of these draws, unless they are exact."""
+        policies = self._policies(tuple(free[0, self.axes]), self._finer)[0]
+        return policies if policies and policies.estimated else None
+
+    def coarser(self, levels: Floats, free: Floats) -> Cases | None:
+        """The cases around these draws, under policies from coarser grids and other samples."""
+        if not (self._surrogate and self._estimated_policies(free)):
+            return None
+        solve, draws = partial(self._solve, coarser=True), self._on_axes(levels, free)
+        return self.cases._replace(grid=self._surrogate.solved_by(solve, draws))
+
+    def refine_policies(self, levels: Floats, free: Floats) -> bool:
+        """Start again with policies that are one step finer, if those can be afforded."""
+        if not ((policies := self._estimated_policies(free)) and policies.can_be_refined):
+            return False
+        self._finer += 1
+        self.notes.clear()
+        self._surrogate = self._first_surrogate()
+        self.refine(levels, free, final=False)
+        return True
 
     @property
     def walls(self) -> Floats | None:

@@ -11,20 +11,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from probmech.agents.adversary import worst_case
-from probmech.core import validation
-from probmech.core.provenance import stamp
+from probmech.core import doubts, validation
+from probmech.core.provenance import record, stamp
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import Population
 from probmech.game.spaces import Finite, Interval, Space
-from probmech.inference import groups, nuts, observations, starts
+from probmech.inference import groups, nuts, observations, policy_error, starts
 from probmech.inference.identification import identification
 from probmech.inference.likelihood import Likelihood
 from probmech.inference.log_posterior import Density
 from probmech.inference.observations import Observations
 from probmech.inference.precision import precision
 from probmech.inference.priors import LEVEL, Priors
-from probmech.inference.resolution import resolution_of
+from probmech.inference.resolution import off_step, resolution_of
 from probmech.inference.world_density import outline
 from probmech.margins import agent_identity
 from probmech.margins.varying_levels import is_share
@@ -121,7 +121,7 @@ def fit(
     likelihood, fixed = density.likelihood, density.priors.fixed
 
     free = density.priors.sample(PRIOR_DRAWS, for_prior)
-    found = _sample(density, free, chains, for_nuts, settings | {"progress": progress})
+    found, estimate = _sample(density, free, chains, for_nuts, settings | {"progress": progress})
     positions = found.positions.reshape(-1, density.size)
     posterior = density.decode(positions)
     error, ignored = identification(density, positions)
@@ -145,7 +145,8 @@ def fit(
         priors=density.priors.described(),
         held=held,
         ignored=ignored,
-        notes=[*notes, *_remarks(likelihood, held)],
+        policy_doubts=estimate.doubts if estimate else [],
+        notes=[*notes, *_remarks(likelihood, held), *([estimate.note] if estimate else [])],
     )
     tree = {
         "/": root,
@@ -153,7 +154,16 @@ def fit(
         "prior": groups.of_draws(density.priors.values_at(free), 1),
         "sample_stats": groups.of_draws({k: v.ravel() for k, v in found.stats.items()}, chains),
     }
-    return xr.DataTree.from_dict(tree | of_actions)
+    return _with_portable_record(xr.DataTree.from_dict(tree | of_actions))
+
+
+def _with_portable_record(fitted: xr.DataTree) -> xr.DataTree:
+    """Let the draws carry what a verdict must know, since they are often taken out of the fit."""
+    made = record(fitted.dataset)
+    kept = {name: made[name] for name in ("agent", "is_share", "role", "held")}
+    found = [*doubts.of_fit(fitted), *made["policy_doubts"]]
+    fitted["posterior"].attrs["probmech"] = stamp(xr.Dataset(), "", doubts=found, **kept).probmech
+    return fitted
 
 
 def prepare(
@@ -223,11 +233,20 @@ def _resolution(space: Space | None, seen: Observations, given: float | None) ->
         if given is not None:
             raise ValueError(f"resolution= is for an Interval of actions, but they are {space!r}.")
         return None
-    if given is not None:
-        return validation.number("resolution", given, 0, above=True)
-    recorded = seen.actions.decoded()[seen.actions.seen]
-    span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
-    return resolution_of(recorded, float(span))
+    rows = np.flatnonzero(seen.actions.seen)
+    recorded = seen.actions.decoded()[rows]
+    if given is None:
+        span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
+        return resolution_of(recorded, float(span))
+    step = validation.number("resolution", given, 0, above=True)
+    # Cells centred on such actions would overlap, and excuse any error below half a step.
+    if (off := off_step(recorded, step)).any():
+        raise ValueError(
+            f"The actions were not rounded to resolution={step:g}: {seen.where(rows[0])} has "
+            f"{recorded[0]}, and {seen.where(rows[off.argmax()])} has {recorded[off.argmax()]}. "
+            "Round them all to that step, or leave resolution= out."
+        )
+    return step
 
 
 def _sample(
@@ -236,20 +255,23 @@ def _sample(
     chains: int,
     seed: np.random.SeedSequence,
     settings: dict[str, Any],
-) -> nuts.Chains:
-    """Run NUTS, again and again if its draws show that an interpolation is too coarse."""
+) -> tuple[nuts.Chains, policy_error.PolicyError | None]:
+    """Run NUTS, again and again if its draws show that an interpolation or a policy is coarse."""
     agent, final = density.likelihood.agent, not density.likelihood.agent.interpolated
     for number, own in enumerate(seed.spawn(MAX_PASSES)):
         for_starts, for_nuts = own.spawn(2)
         begin = starts.find(density, free, chains, for_starts)
         own_settings = settings if final else {**settings, "draws": PILOT_DRAWS}
         found = nuts.run(density, begin if final else begin[:2], seed=for_nuts, **own_settings)
-        points = density.decode(found.positions.reshape(-1, density.size)).points
-        walls = agent.walls
+        draws = density.decode(found.positions.reshape(-1, density.size))
+        points, walls = draws.points, agent.walls
         if agent.refine(points.levels, points.free, final):
             density.refresh()
         elif final:
-            return found
+            error = policy_error.measure(density, draws)
+            if not (error and error.matters and agent.refine_policies(points.levels, points.free)):
+                return found, error
+            density.refresh()
         final = number > 1 or np.array_equal(walls, agent.walls)  # type: ignore[arg-type]
     raise ModelError(
         "The posterior kept moving as the agent's likelihood was interpolated more finely. Narrow "

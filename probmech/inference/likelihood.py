@@ -98,6 +98,8 @@ class Likelihood:
         alike = self.density.alike and (
             not self._world or (self._world.alike and self._world.listed)
         )
+        if not (alike or seen.seated):
+            self._refuse_unplaced()
         self.subjects = len(seen.subjects.names) if seen.subjects and priors.varies else 1
         self.rows = Cells(
             scenes[seen.rounds.codes],
@@ -144,6 +146,18 @@ class Likelihood:
             self.notes.append(
                 f"All play as in a game of {agents}, also in the {plural(short, 'round')} with "
                 "fewer participants."
+            )
+
+    def _refuse_unplaced(self) -> None:
+        """Where places differ, the order of a round's rows does not say whose row is absent."""
+        rounds = self.seen.rounds
+        if (short := (np.bincount(rounds.codes) < self._agents)[rounds.codes]).any():
+            row = int(short.argmax())
+            raise ValueError(
+                f"Round {rounds.names[rounds.codes[row]]} (see {self.seen.where(row)}) has fewer "
+                f"participants than the world's {self._agents}, and its world or its agent may "
+                'treat each place differently. Say who had which, in an "agent" column of numbers '
+                "from 0."
             )
 
     def _scenes(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:

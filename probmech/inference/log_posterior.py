@@ -125,7 +125,7 @@ class Density:
         values, *rest = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(positions)], *found)
         return Draws({name: values[name] for name in self.priors.distributions}, *rest)
 
-    def details(self, points: Point) -> Iterator[tuple[Details, Mask]]:
+    def details(self, points: Point, data: Data | None = None) -> Iterator[tuple[Details, Mask]]:
         """The likelihood's details at some of `points` at a time, and where a check failed."""
 
         def one(point: Point, data: Data) -> tuple[Details, Array]:
@@ -135,18 +135,18 @@ class Density:
         def kernel(points: Point, data: Data) -> tuple[Details, Array]:
             return jax.lax.map(lambda point: one(point, data), points)
 
-        count, compiled = len(points.levels), None
+        count, compiled, data = len(points.levels), None, data or self._data
         purpose = f"details {self.likelihood.hidden} {len(self.likelihood.index)}"
         for start, rows in zip(
             range(0, count, BATCH), _batches(np.arange(count), BATCH), strict=True
         ):
             some = take(points, rows)
-            compiled = compiled or self.compile(purpose, kernel, some, self._data)
-            yield take(compiled(some, self._data), slice(count - start))
+            compiled = compiled or self.compile(purpose, kernel, some, data)
+            yield take(compiled(some, data), slice(count - start))
 
-    def joint(self, points: Point) -> tuple[Floats, Mask]:
+    def joint(self, points: Point, data: Data | None = None) -> tuple[Floats, Mask]:
         """Each pattern's log density at each point, and where a check failed."""
-        parts = [(details.joint, failed) for details, failed in self.details(points)]
+        parts = [(details.joint, failed) for details, failed in self.details(points, data)]
         joint, failed = map(np.concatenate, zip(*parts, strict=True))
         return joint, failed
 

@@ -5,6 +5,7 @@ derivatives that NUTS needs. The axes are the level's logit and the fitted numbe
 reads. Knots are added where the posterior lies, until each is predicted by its neighbours.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -168,6 +169,13 @@ class Surrogate:
         knots = [np.r_[k, np.full(n, np.inf)] for k, n in zip(self.knots, extra, strict=True)]
         values = np.pad(self._values, [*((0, n) for n in extra), (0, 0)])
         return Grid(knots, np.array([*map(len, self.knots)]), values)
+
+    def solved_by(self, solve: Solve, draws: Sequence[Floats]) -> Grid:
+        """The grid, with the values that another solver gives where `draws` lie."""
+        other = copy.copy(self)
+        other._solve, other._solved, other._values = solve, {}, self._values.copy()
+        other._fill([(own.min(), own.max()) for own in draws])
+        return other.grid
 
     def add_levels(self, logits: Floats) -> None:
         self._insert(0, logits)

@@ -82,6 +82,11 @@ def _of_long(table: pd.DataFrame, wanted: Mapping[str, object], shapes: Shapes) 
         raise ValueError("The table has no rows, so there is nothing to fit.")
     present, taken = {*map(spelling, table.columns)}, [*map(_listed, wanted.values())]
     unused = present - {spelling(name) for names in taken for name in names}
+    if "weight" in unused and "weight" not in wanted:
+        raise ValueError(
+            "The table has a column 'weight'. If it holds counts, pass columns={'weight': "
+            "'weight'}; to ignore it, pass None there."
+        )
     wanted = {key: key for key in _BY_DEFAULT if key in unused} | dict(wanted)
     columns = {
         key: [_column(table, key, name) for name in _listed(names)]

@@ -115,8 +115,10 @@ def varying(agent: Agent, game: Game) -> Agent:
     if _trace(game, agent)[0].policies:
         raise ModelError(
             f"The posterior's subjects have levels of their own, but {name_of(agent)} calls a "
-            "strategic agent, which can be solved for them only if it stands alone. Fit with "
-            "vary=False, or use the strategic agent by itself in the fit and the margin."
+            "strategic agent, which can be solved for them only if it stands alone. In the fit "
+            "and the margin, use pb.agents.logit_response(), which needs no added noise, or write "
+            "the strategic action as a formula in the type and gamma. Or fit with vary=False, "
+            "which makes γ's interval too narrow if people differ."
         )
 
     def varying(

@@ -38,7 +38,8 @@ def summary(result: xr.DataTree, *, rows: int | None = 40) -> str:
         ]
         for name, values in draws.items()
     ]
-    found = doubts.of_fit(result)
+    of_policies = record(result.dataset).get("policy_doubts", ())
+    found = [*doubts.of_fit(result), *map(doubts.Doubt._make, of_policies)]
     warnings = [*(doubt.sentences for doubt in found), *_lesser_warnings(result, sizes)]
     remarks = text.fields([("Warning", warning) for warning in warnings] + notes_of(result.dataset))
     parts = [

@@ -1,6 +1,7 @@
 """What a verdict takes from the fit behind it, besides the draws."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,22 +13,38 @@ from probmech.game.game import rational
 from probmech.margins import agent_identity
 from probmech.protocol import Margin
 
+DRAW_DIMS = ("chain", "draw", "sample")
 MIN_DRAWS = 100  # in a chain, for R-hat to judge a posterior that was made elsewhere
 
-
-def fit_behind(posterior: object) -> xr.DataTree | None:
-    """The `pb.fit` that this is, or is the posterior of."""
-    if not isinstance(posterior, xr.DataTree):
-        posterior = getattr(posterior, "to_datatree", lambda: None)()  # ArviZ's InferenceData
-    candidates = (posterior, posterior.parent) if isinstance(posterior, xr.DataTree) else ()
-    return next(
-        (own for own in candidates if own is not None and own.attrs.get("kind") == "fit"), None
-    )
+type Record = Mapping[str, Any]
 
 
-def check_agents(fit: xr.DataTree, margins: list[Margin]) -> list[str]:
+def fit_behind(posterior: object) -> Record | None:
+    """The record of the `pb.fit` that this is, or whose draws it holds."""
+    if not isinstance(posterior, xr.DataTree | xr.Dataset):
+        return None
+    group = getattr(posterior, "posterior", posterior)
+    made, fit = record(group), getattr(group, "parent", None)
+    if fit is not None and fit.attrs.get("kind") == "fit":
+        made |= record(fit.dataset)
+        if doubts.is_whole(fit):  # judged anew, since chains or draws may have been dropped
+            made["doubts"] = [*doubts.of_fit(fit), *made.get("policy_doubts", ())]
+        return made
+    return made if "is_share" in made else None
+
+
+def with_held_level(variables: Mapping[str, Any], made: Record) -> Mapping[str, Any]:
+    """`variables`, with a level that the fit held fixed as the same in every draw."""
+    if "gamma" in variables or (level := made.get("held", {}).get("gamma")) is None:
+        return variables
+    first = next(iter(variables.values()))
+    draws = first.isel({dim: 0 for dim in first.dims if dim not in DRAW_DIMS}, drop=True)
+    return {**variables, "gamma": xr.full_like(draws, level, float)}
+
+
+def check_agents(made: Record, margins: list[Margin]) -> list[str]:
     """Refuse a margin under whose agent the fit's level means something else. Returns notes."""
-    made, notes = record(fit.dataset), []
+    notes: list[str] = []
     if not (fitted := made.get("agent")):  # older files do not say
         return []
     for agent in (agent for margin in margins for agent in getattr(margin, "agents", ())):
@@ -50,18 +67,17 @@ def check_agents(fit: xr.DataTree, margins: list[Margin]) -> list[str]:
     return notes
 
 
-def doubts_of(fit: xr.DataTree | None, draws: xr.Dataset) -> list[doubts.Doubt]:
+def doubts_of(made: Record | None, draws: xr.Dataset) -> list[doubts.Doubt]:
     """`draws` are those that the verdict uses, before any thinning."""
-    if fit is not None and doubts.is_whole(fit):
-        return doubts.of_fit(fit)
+    if made is not None and "doubts" in made:
+        return [*map(doubts.Doubt._make, made["doubts"])]
     if draws.sizes["draw"] < MIN_DRAWS:
         return []
     return list(doubts.of_chains(doubts.scalars(draws.data_vars), doubts.MAX_R_HAT_OF_MANY))
 
 
-def remarks(fit: xr.DataTree, params: Mapping[str, np.ndarray]) -> Iterator[str]:
+def remarks(made: Record, params: Mapping[str, np.ndarray]) -> Iterator[str]:
     """Where the margins ask about something else than was fitted."""
-    made = record(fit.dataset)
     for name, value in made.get("held", {}).items():
         if name in params and not np.array_equal(value, params[name]):
             own = np.round(params[name], 6).tolist()

@@ -32,7 +32,7 @@ def variables_of(posterior: Any) -> Mapping[Any, Any]:
         return posterior.data_vars
     if not isinstance(posterior, Mapping):
         raise TypeError(
-            "The posterior must be a pb.fit, an ArviZ InferenceData or DataTree, a Dataset, a "
+            "The posterior must be a pb.fit, an ArviZ DataTree, a Dataset, a "
             f"NumPyro MCMC or a dict of draws, got {type(posterior).__name__}."
         )
     return posterior

@@ -54,7 +54,7 @@ def posterior_robustness(
     margins : Margin or list of them
         Each takes the parameters that it has. With several, R is the smallest of theirs.
     posterior
-        A `pb.fit`, an ArviZ InferenceData or DataTree, a Dataset, a NumPyro MCMC, a table, or a
+        A `pb.fit`, an ArviZ DataTree, a Dataset, a NumPyro MCMC, a table, or a
         dict of arrays whose leading axes are (chain, draw) or (draw).
     gamma : str, optional
         The posterior's variable for the population's level. A `pb.fit` names its own.
@@ -96,13 +96,14 @@ def posterior_robustness(
     if fit is not None:
         notes += posterior_fit.check_agents(fit, listed)
         notes += posterior_fit.remarks(fit, params)
+        variables = posterior_fit.with_held_level(variables, fit)
         gamma = "gamma" if gamma is None and "gamma" in variables else gamma
         if var_names is None and variables.keys() <= {"gamma", *_OF_A_FIT}:
             var_names = []
     sources = _sources([*params], [*variables], var_names, gamma)
     notes += _remarks(params, [*variables], sources)
     cells = None
-    held_spread = record(fit.dataset).get("held", {}).get(SPREAD) if fit is not None else None
+    held_spread = fit.get("held", {}).get(SPREAD) if fit is not None else None
     if SPREAD not in params and (SPREAD in variables or held_spread):
         listed, remarks, cells = varying_levels.with_own_levels(listed, held_spread or 0.5)
         notes += remarks

@@ -12,10 +12,12 @@ from scipy import stats
 
 import probmech as pb
 from probmech.engine.tracing import compile_cache
+from probmech.inference.fit import prepare
 from tests.inference.raters import (
     bad_mouther,
     exact_robustness,
     game_of,
+    log_likelihood,
     probability_of_round,
     raters,
     simulate,
@@ -195,3 +197,31 @@ def test_an_undeclared_type_is_an_error():
     game = game_of(lambda: numpyro.sample("t", dist.Categorical(np.ones(3) / 3).expand([2])))
     with pytest.raises(pb.ModelError, match=r"total probability of 0\.66"):
         pb.fit(game, bad_mouther, [[0, 1]])
+
+
+def test_a_short_round_needs_places_where_they_differ():
+    game = pb.mechanisms.output_agreement_game(pb.worlds.JointSignals([[50, 25], [5, 20]]))
+    table = {"round": [0, 0, 1], "action": [0, 1, 1]}
+    with pytest.raises(ValueError, match='Round 1 .*row 2.* "agent" column'):
+        prepare(game, bad_mouther, table, columns={})
+    placed = log_likelihood([0.2], game, bad_mouther, table | {"agent": [0, 1, 1]}, columns={})
+    assert placed[1] == pytest.approx(np.log(0.45 * 0.8))
+
+
+@pytest.mark.slow
+def test_draws_taken_out_of_a_fit_keep_its_doubts_and_its_agent():
+    colluding = pb.fit(raters(), bad_mouther, [[0, 0], [1, 1]] * 100, chains=2, draws=200)
+    margin, whole = pb.incentive_margin(raters(), bad_mouther), colluding["posterior"].to_dataset()
+    for draws in whole, whole.isel(draw=slice(50)), az.extract(colluding, keep_dataset=True):
+        assert "not reproduce" in pb.record(pb.posterior_robustness(margin, draws))["doubts"][-1][0]
+        with pytest.raises(ValueError, match="made under the agent bad_mouther"):
+            pb.posterior_robustness(pb.incentive_margin(raters(), pb.agents.trembling), draws)
+
+
+@pytest.mark.slow
+def test_a_level_that_the_fit_held_is_the_verdicts():
+    reports = simulate(np.random.default_rng(0), 200, 2, 0.3)[1]
+    priors = {"gamma": 0.3, "prior": dist.Beta(2, 2)}
+    held = pb.fit(raters(), bad_mouther, reports, priors=priors, chains=1, draws=100)
+    verdict = pb.posterior_robustness(pb.incentive_margin(raters(), bad_mouther), held)
+    np.testing.assert_array_equal(verdict["safe"], exact_robustness(verdict["prior"].values) > 0.3)

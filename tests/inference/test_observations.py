@@ -199,6 +199,7 @@ TALLY = {"round": [1, 1], "action": [0, 1], "n": [3, 3]}
         ((TALLY, None, {"weight": "n"}), "row 0 could count whole rounds, or participants"),
         ((TALLY | {"n": [0.5, 1]}, None, {"weight": "n"}), "row 0, the weight 0.5 is not a count"),
         ((TALLY | {"n": [1, 2], "agent": [0, 1]}, None, {"weight": "n"}), "different weights"),
+        ((TALLY | {"weight": [1, 2]}, None, {}), "a column 'weight'. If it holds counts"),
         ((TALLY | {"n": [1, 10**9]}, None, {"weight": "n"}), "the limit is"),
     ],
 )

@@ -109,3 +109,21 @@ def test_two_continuous_sites_in_one_action_are_refused_with_a_cure():
     agent = agents.compose(agents.misperception, agents.biased_worker)
     with pytest.raises(pb.ModelError, match="(?s)continuous sites .*perceived.*outermost"):
         probabilities(agent)
+
+
+def step_of(bids, resolution=None):
+    table = {"action": bids, "type": np.full(len(bids), 10.0)}
+    found = prepare(GAME, noisy(), table, columns={}, resolution=resolution)
+    return found.likelihood.density.resolution
+
+
+def test_a_few_round_numbers_show_their_step_unless_chance_could():
+    assert step_of([5, 10, 15, 20]) == 5
+    assert step_of([2, 4, 8, 10]) == step_of([0, 20]) == 1
+
+
+def test_a_resolution_must_be_one_that_the_actions_have():
+    assert step_of([0.5, 3.5, 7.5], resolution=1) == 1
+    assert step_of([0.33, 1.67, 4], resolution=1 / 3) == 1 / 3
+    with pytest.raises(ValueError, match="not rounded to resolution=5.* row 2 has 12.37"):
+        step_of([5, 10, 12.37], resolution=5)

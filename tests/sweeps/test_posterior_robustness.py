@@ -319,3 +319,10 @@ def test_strategic_subjects_play_at_levels_of_their_own(agent):
         result["lower"] <= optimize.brentq(lambda m: erring(m) - 0.3, 0.1, 0.9) <= result["upper"]
     )
     assert result["upper"] - result["lower"] < 0.01
+
+
+def test_subjects_under_a_wrapped_strategic_agent_are_refused_with_a_cure():
+    margin = pb.incentive_margin(raters(), pb.agents.noisy(pb.agents.risk_averse()))
+    draws = {"gamma": [0.3], "gamma_spread": [0.5]}
+    with pytest.raises(pb.ModelError, match="logit_response.*formula"):
+        pb.posterior_robustness(margin, draws, gamma="gamma", var_names=[])

@@ -1,0 +1,62 @@
+"""How far a posterior rests on the grids and draws from which strategic policies are estimated."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from probmech.core.doubts import Doubt
+from probmech.core.numerics import spaced
+from probmech.inference.likelihood import FLOOR
+from probmech.inference.log_posterior import Density, Draws, take
+
+COMPARED_DRAWS = 400
+MAX_SHIFT = 0.5  # the policies in use err about half as much as the coarser ones
+
+
+class PolicyError(NamedTuple):
+    """What would change under policies that are one step coarser."""
+
+    shift: float  # of a posterior mean, in standard deviations; the largest
+    log_likelihood: float
+
+    @property
+    def matters(self) -> bool:
+        return self.shift > MAX_SHIFT
+
+    @property
+    def note(self) -> str:
+        return (
+            f"Coarser estimates of the agent's policy would move the posterior by {self.shift:.2g} "
+            f"standard deviations, and the log likelihood by {self.log_likelihood:.2g}. In "
+            "az.compare, trust only a larger difference."
+        )
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        finding = "the data are more precise than the agent's estimated policy"
+        advice = (
+            "The intervals are too narrow. Write the agent's action as a formula if it has one; or "
+            "allow for the error with pb.agents.noisy and a larger scale=, or coarser rounding."
+        )
+        return [Doubt(finding, advice)] if self.matters else []
+
+
+def measure(density: Density, draws: Draws) -> PolicyError | None:
+    """None if the agent has no estimated policy.
+
+    To first order, adding d to the log likelihood moves the mean of x by the covariance of x and d.
+    """
+    data, count = density.likelihood.data, len(draws.log_prior)
+    kept = spaced(count, min(COMPARED_DRAWS, count))
+    points = take(draws.points, kept)
+    if (cases := density.likelihood.agent.coarser(points.levels, points.free)) is None:
+        return None
+    own, coarse = (
+        np.maximum(density.joint(points, given)[0], FLOOR) @ data.rounds.repeats
+        for given in (data, data._replace(cases=cases))
+    )
+    change, shifts = coarse - own, [0.0]
+    for values in draws.values.values():
+        centred = (values[kept] - values[kept].mean(0)).reshape(len(kept), -1)
+        shifts += [*abs(change @ centred) / len(kept) / np.maximum(centred.std(0), 1e-300)]
+    return PolicyError(float(max(shifts)), float(abs(change.mean())))
