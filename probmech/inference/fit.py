@@ -24,7 +24,7 @@ from probmech.inference.log_posterior import Density
 from probmech.inference.observations import Observations
 from probmech.inference.precision import precision
 from probmech.inference.priors import LEVEL, Priors
-from probmech.inference.resolution import off_step, resolution_of
+from probmech.inference.resolution import NARROW, off_step, resolution_of
 from probmech.inference.world_density import outline
 from probmech.margins import agent_identity
 from probmech.margins.varying_levels import is_share
@@ -235,12 +235,12 @@ def _resolution(space: Space | None, seen: Observations, given: float | None) ->
         return None
     rows = np.flatnonzero(seen.actions.seen)
     recorded = seen.actions.decoded()[rows]
+    span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
     if given is None:
-        span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
         return resolution_of(recorded, float(span))
     step = validation.number("resolution", given, 0, above=True)
     # Cells centred on such actions would overlap, and excuse any error below half a step.
-    if (off := off_step(recorded, step)).any():
+    if step > NARROW * span and (off := off_step(recorded, step)).any():
         raise ValueError(
             f"The actions were not rounded to resolution={step:g}: {seen.where(rows[0])} has "
             f"{recorded[0]}, and {seen.where(rows[off.argmax()])} has {recorded[off.argmax()]}. "

@@ -9,6 +9,7 @@ from probmech.protocol import Floats, Mask
 FINEST, UNROUNDED = 1e-6, 1e-5  # shares of the range: the least step sought, and the fallback
 FLOAT32 = 2e-7  # the relative error of a number that has been kept in 32 bits
 MIN_VALUES, MIN_ODDS = 3, 256  # distinct numbers, and the odds against their sharing a factor
+NARROW = 1e-3  # of the range; so narrow a cell stands for a density, wherever it is centred
 OFF_STEP = 0.05  # of a step; thirds that were written with two decimals are nearer
 
 
