@@ -50,7 +50,8 @@ def distorted_prior(toward: Mapping[str, Any] | Target) -> PolicyAgent:
         What it believes at gamma = 1. With a dict of parameters, it believes them to lie a share
         gamma of the way to those values. With a type, "low" or "high", it believes that each other
         agent acts as that type with probability gamma. A value in the dict may be a function of the
-        parameters.
+        parameters. A strategy that reads a misjudged parameter keeps the true value: the agent
+        knows what the others were told to do.
 
     Examples
     --------
@@ -126,7 +127,7 @@ def level_k(k: int | Callable[..., Any], *, level_zero: Target = "uniform") -> P
     def think(view: Reasoner) -> Policy:
         policy = start(view)
         for _ in range(steps_at(view.params)):
-            policy = view.best_response(view.utilities(policy))
+            policy = view.best_response_to(policy)
         return policy
 
     return _share_playing("level_k", think, (k, level_zero), 3 if callable(k) else max(k, 1))
@@ -158,7 +159,7 @@ def cognitive_hierarchy(tau: Option = 1.5, *, level_zero: Target = "uniform") ->
         while covered < 1 - DEEPEST:
             steps += 1
             frequency *= mean / steps
-            reply, total = view.best_response(view.utilities(shallower)), covered + frequency
+            reply, total = view.best_response_to(shallower), covered + frequency
             shallower, covered = covered / total * shallower + frequency / total * reply, total
         return shallower
 

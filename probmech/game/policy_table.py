@@ -229,7 +229,9 @@ class PackedTable:
         `spots` pick a row and a place in its cell. That place is moved as the rows' means move
         with the type, and reflected at the walls.
         """
-        xp, count, sides = self._xp, self._pieces, sides_of(self._actions)
+        box = self._actions
+        assert isinstance(box, Interval)
+        xp, count, sides = self._xp, self._pieces, sides_of(box)
         piece = self.passed(starts, count, self._layout.max_pieces, quantile)
         at = starts + piece
         lows, widths = (
@@ -237,7 +239,7 @@ class PackedTable:
             for first in (2, 2 + sides)
         )
         as_desired = ((widths[0] < 0) | (weights == 0)).all(0)
-        if not self._actions.shape:
+        if not box.shape:
             before = xp.where(piece > 0, self.read(at - 1), 0)
             share = (quantile - before) / xp.maximum(self.read(at) - before, 1e-300)
             inside = self._exponential_quantile(xp.clip(share, 0, 1), self.read(at + count))
@@ -255,9 +257,7 @@ class PackedTable:
             moved = own + xp.where(
                 is_cell, self._blend(means, weights) - self._blend(means, picked), 0
             )
-            low, high = (
-                xp.broadcast_to(end, sides)[side] for end in (self._actions.low, self._actions.high)
-            )
+            low, high = (xp.broadcast_to(end, sides)[side] for end in (box.low, box.high))
             coordinates[side] = (
                 moved + 2 * xp.maximum(low - moved, 0) - 2 * xp.maximum(moved - high, 0)
             )

@@ -58,19 +58,34 @@ class Utilities:
     @cached_property
     def shortfalls(self) -> tuple[Floats, Floats]:
         """How far each action is behind the best in its row, and the standard error of that."""
-        best = self.mean.argmax(1)[None, :, None]
-        behind = np.take_along_axis(self.gains, best, 2) - self.gains
+        behind = self._behind()
         return behind.mean(0), standard_error(behind)
 
+    def _behind(self) -> Floats:
+        return np.take_along_axis(self.gains, self.mean.argmax(1)[None, :, None], 2) - self.gains
+
     @cached_property
-    def tolerance(self) -> Floats:
-        """The shortfall up to which an action ties with the best."""
-        of_best = np.take_along_axis(self.rounding, self.mean.argmax(1)[:, None], 1)
-        return SURE * self.shortfalls[1] + self.rounding + of_best
+    def _blur(self) -> Floats:
+        """The rounding error of a shortfall."""
+        return self.rounding + np.take_along_axis(self.rounding, self.mean.argmax(1)[:, None], 1)
+
+    @cached_property
+    def plain_shortfall(self) -> Floats:
+        """The least in any replicate, less the errors that are usual in the row.
+
+        A rare, ruinous loss makes an action's own error as large as its shortfall. That is no tie.
+        """
+        usual = np.quantile(self.shortfalls[1], 0.25, axis=1, keepdims=True, method="lower")
+        return self._behind().min(0) - SURE * usual - self._blur
+
+    def sure_shortfall(self, errors: float = SURE) -> Floats:
+        """How far each action is surely behind the best, allowing so many standard errors."""
+        behind, error = self.shortfalls
+        return np.maximum(behind - errors * error - self._blur, self.plain_shortfall)
 
     @cached_property
     def tied(self) -> np.ndarray:
-        return self.shortfalls[0] <= self.tolerance
+        return self.sure_shortfall() <= 0
 
 
 def standard_error(replicates: Floats) -> Floats:
@@ -114,6 +129,9 @@ class Reasoner(Protocol):
 
     def best_response(self, utilities: Worth) -> Policy:
         """The desired action where it is among the best; elsewhere an even choice of those."""
+
+    def best_response_to(self, policy: Policy) -> Policy:
+        """To the utilities against `policy`, including those of matching or undercutting it."""
 
     def logit_equilibrium(self, solve: Callable[..., Policy], gamma: float) -> Policy:
         """Of the agent that `solve` belongs to. Its `scale_at(params)` gives the agent's scale."""

@@ -8,11 +8,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from probmech.engine.execution.sampler import child
+from probmech.game.keywords import Params
 from probmech.game.policy import PolicyCall
 from probmech.game.reasoning import ByRole, Policy, Transform, Worth
 from probmech.policies.equilibrium.branches import Branch, branch_of
 from probmech.policies.equilibrium.equations import Equations, NoEquilibrium
 from probmech.policies.finite_choice import FiniteChoice
+from probmech.policies.interval_choice import IntervalChoice
 from probmech.policies.role_grid import RoleGrid
 from probmech.policies.sampling import Sampling, TablesFor
 from probmech.policies.situation import Beliefs, Situation
@@ -87,21 +89,51 @@ class GameView:
         strength: ArrayLike = 0.0,
     ) -> Worth:
         beliefs = Beliefs(self.situation, params, transform, strength)
+        try:
+            return self._utilities(policy, beliefs)
+        except ModelError as error:
+            if not params:
+                raise
+            raise ModelError(
+                f"{error} This is in the game as a strategic agent believes it to be, with the "
+                f"parameters {Params(params)!r}."
+            ) from None
+
+    def _utilities(self, policy: Policy, beliefs: Beliefs) -> Worth:
         if self.situation.exact:
             return self.situation.exact_under(beliefs)(policy)
         self.situation.require_alike_under(beliefs)
+        self._place_actions()
+        table_for = self.tables(policy)
+        return ByRole(grid.utilities(beliefs, table_for, grid.choice) for grid in self.grids)
+
+    def _place_actions(self) -> None:
         for grid in () if self.has_estimated else self.grids:
             reach = np.concatenate([own.reach for own in self.grids])
             grid.place_actions(self.tables(self.desired), reach)
-        table_for, self.has_estimated = self.tables(policy), True
-        return ByRole(grid.utilities(beliefs, table_for) for grid in self.grids)
+        self.has_estimated = True
 
     def logit(self, utilities: Worth, temperature: float) -> Policy:
         pairs = zip(self.grids, utilities, strict=True)
         return ByRole(grid.choice.logit(own, temperature) for grid, own in pairs)
 
     def best_response(self, utilities: Worth) -> Policy:
-        pairs = [*zip((grid.choice for grid in self.grids), utilities, strict=True)]
+        return self._best_among([grid.choice for grid in self.grids], utilities)
+
+    def best_response_to(self, policy: Policy) -> Policy:
+        if self.situation.exact:
+            return self.best_response(self.utilities(policy))
+        self._place_actions()
+        beliefs, table_for = Beliefs(self.situation, None, None, 0.0), self.tables(policy)
+        atoms = [*filter(None, map(RoleGrid.atoms, self.grids, policy, strict=True))]
+        choices = [grid.choice_against(table_for, atoms) for grid in self.grids]
+        pairs = zip(self.grids, choices, strict=True)
+        return self._best_among(
+            choices, ByRole(grid.utilities(beliefs, table_for, own) for grid, own in pairs)
+        )
+
+    def _best_among(self, choices: list[FiniteChoice | IntervalChoice], utilities: Worth) -> Policy:
+        pairs = [*zip(choices, utilities, strict=True)]
         for choice, own in pairs:
             by_noise = own.tied & (own.shortfalls[0] > 2 * own.rounding.max(1, keepdims=True))
             if isinstance(choice, FiniteChoice) and not choice.flagged and by_noise.any():
@@ -143,3 +175,9 @@ class GameView:
     def interpolated(self, key: Hashable, compute: Callable[[float], Worth], gamma: float) -> Worth:
         exact = self.situation.exact is not None
         return self.kept((Interpolant, key), lambda: Interpolant(compute, exact))(gamma)
+
+    @property
+    def tables_for_levels(self) -> int:
+        """How many `interpolated` has made. Where utilities jump with the level, that is many."""
+        kept = (found for found, _ in self._kept.values())
+        return sum(own.tables_made for own in kept if isinstance(own, Interpolant))

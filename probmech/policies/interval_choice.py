@@ -1,5 +1,6 @@
 """Policies on an interval or a box of actions: densities, points, and the desired action."""
 
+import copy
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -9,7 +10,7 @@ from probmech.game.policy_table import AS_DESIRED, MAX_PIECES, Pieces, sides_of
 from probmech.game.reasoning import Utilities
 from probmech.game.spaces import Interval
 from probmech.policies.finite_choice import log_odds
-from probmech.policies.peaks import Peaks, find_peaks
+from probmech.policies.peaks import Peaks, best_places, find_peaks
 from probmech.protocol import Floats, Mask
 from probmech.tables.terrain import lattice
 
@@ -71,6 +72,11 @@ class IntervalChoice:
         self.uniform = pieces(one, low, high - low)
         self._peaks: WeakKeyDictionary[Utilities, Peaks] = WeakKeyDictionary()
 
+    def with_nodes(self, nodes: list[Floats]) -> Self:
+        other = copy.copy(self)
+        other.nodes = nodes
+        return other
+
     @property
     def actions(self) -> Floats:
         return lattice(self.nodes, self.space.shape)
@@ -122,10 +128,11 @@ class IntervalChoice:
         peaks, tied = self._peaks_of(utilities), utilities.tied
         loyal = peaks.loyal
         plateaus = self._plateaus(tied[:, :-1] & ~(loyal | peaks.fitted)[:, None])
-        at_a_point = np.where(plateaus.mass.any(1, keepdims=True), 0.0, 1.0)
-        place = np.where(loyal[:, None], self.desired_at, peaks.place)
+        at_points = ~plateaus.mass.any(1)
+        places, chosen = best_places(self.nodes, utilities, peaks, at_points & ~loyal)
+        places = np.where(loyal[:, None, None], self.desired_at[:, None], places)
         width = np.where(loyal, AS_DESIRED, 0.0)[:, None, None]
-        return (pieces(at_a_point, place[:, None], width) + plateaus).compact()
+        return (pieces(1.0 * chosen * at_points[:, None], places, width) + plateaus).compact()
 
     def _plateaus(self, tied: Mask) -> Mixable:
         """An even choice among the actions between tied nodes. A row without any has no mass."""

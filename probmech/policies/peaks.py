@@ -11,6 +11,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from probmech.game.reasoning import SURE, Utilities, standard_error
 from probmech.protocol import Floats, Mask
@@ -19,6 +20,8 @@ from probmech.tables.terrain import lattice
 MISFIT = 3.0  # the most that squared residuals may be, as a multiple of what noise explains
 SLIGHT = 3e-3  # residuals this small beside the rise within the narrowest window also pass
 MOVES = 3  # standard errors of a lead; a wrong move is only as long as the noise
+MAX_PEAKS = 4  # that share a best response
+SAME_HEIGHT = 1e-5  # relative; a peak is located only so closely
 CLOSE_UP = np.sinh(np.linspace(-3, 3, 17)) / np.sinh(3) * 2  # in node spacings from a peak
 
 
@@ -31,6 +34,9 @@ class Peaks(NamedTuple):
     gains: Floats  # (row, point): the estimates, with those in the window replaced by the fit
     near: Floats  # (row, close-up point, side): more points, for a density narrower than the grid
     near_gains: Floats
+    height: Floats  # (row, replicate)
+    slack: Floats  # how far the height may be off, apart from noise
+    explained: Mask  # (row, point): those for which the peak speaks
 
 
 class _Window:
@@ -76,18 +82,37 @@ def _spans(nodes: list[Floats]) -> Iterator[tuple[int, int]]:
             yield from [(2 * reach - 1, 1), (1, 2 * reach - 1)]
 
 
-def find_peaks(nodes: list[Floats], desired_at: Floats | None, utilities: Utilities) -> Peaks:
-    """The last column of `utilities` is the desired action, at `desired_at` unless it is mixed."""
+def find_peaks(
+    nodes: list[Floats],
+    desired_at: Floats | None,
+    utilities: Utilities,
+    around: np.ndarray | None = None,
+) -> Peaks:
+    """The peak `around` a node of each row, by default the best.
+
+    The last column of `utilities` is the desired action, at `desired_at` unless it is mixed.
+    """
     mean, sides = utilities.mean, len(nodes)
     grid = np.broadcast_to(lattice(nodes, (sides,)), (len(mean), mean.shape[1] - 1, sides))
     own = np.full((len(mean), sides), np.nan) if desired_at is None else desired_at
-    points, best = np.hstack([grid, own[:, None]]), mean[:, :-1].argmax(1)
-    behind, error = (own[:, -1] for own in utilities.shortfalls)
-    loyal = behind <= utilities.tolerance[:, -1] - (SURE - MOVES) * error
+    points = np.hstack([grid, own[:, None]])
+    best = mean[:, :-1].argmax(1) if around is None else around
+    loyal = utilities.sure_shortfall(MOVES)[:, -1] <= 0
     unused = [0] * len(CLOSE_UP)
     gains = np.where(loyal[:, None] & (desired_at is not None), -abs(mean), mean)
     fitted = np.zeros(len(mean), bool)
-    peaks = Peaks(fitted, loyal, grid[0, best], gains, grid[:, unused], gains[:, unused])
+    every = np.arange(len(mean))
+    peaks = Peaks(
+        fitted=fitted,
+        loyal=loyal,
+        place=grid[0, best],
+        gains=gains,
+        near=grid[:, unused],
+        near_gains=gains[:, unused],
+        height=utilities.gains[:, every, best].T,
+        slack=utilities.rounding[every, best],
+        explained=np.arange(mean.shape[1]) == best[:, None],
+    )
 
     places, spans = np.unravel_index(best, [*map(len, nodes)]), [*_spans(nodes)]
     for before, after in spans:
@@ -112,7 +137,51 @@ def find_peaks(nodes: list[Floats], desired_at: Floats | None, utilities: Utilit
             )
             for known, new in zip(peaks, found, strict=True):
                 known[rows[passes]] = new[passes]
-    return peaks
+    return peaks._replace(loyal=peaks.loyal & (utilities.plain_shortfall[:, -1] <= 0))
+
+
+def best_places(
+    nodes: list[Floats], utilities: Utilities, first: Peaks, wanted: Mask
+) -> tuple[Floats, Mask]:
+    """Ascending places over (row, peak, side), and which of them are as high as any.
+
+    Beside the `first` peak, others are looked for in the `wanted` rows.
+    """
+    places, heights, slacks = (
+        np.repeat(own[:, None], MAX_PEAKS, 1) for own in (first.place, first.height, first.slack)
+    )
+    exists = np.tile(np.arange(MAX_PEAKS) == 0, (len(places), 1))
+    left = _summits(nodes, utilities) & wanted[:, None] & ~first.explained[:, :-1]
+    for number in range(1, MAX_PEAKS):
+        if not len(rows := np.flatnonzero(left.any(1))):
+            break
+        some = Utilities(utilities.gains[:, rows], utilities.rounding[rows], utilities.base[rows])
+        around = np.where(left[rows], some.mean[:, :-1], -np.inf).argmax(1)
+        peaks, at = find_peaks(nodes, None, some, around), (rows, number)
+        places[at], heights[at], slacks[at] = peaks.place, peaks.height, peaks.slack
+        exists[at] = True
+        left[rows] &= ~peaks.explained[:, :-1]
+
+    every = np.arange(len(places))[:, None]
+    top = every, np.where(exists, heights.mean(2), -np.inf).argmax(1)[:, None]
+    behind = np.moveaxis(heights[top] - heights, 2, 0)
+    slack = slacks + slacks[top] + SAME_HEIGHT * abs(heights[top].mean(2))
+    surely = np.maximum(behind.mean(0) - SURE * standard_error(behind), behind.min(0))
+    tied = exists & (surely <= slack)
+    order = every, places[..., 0].argsort(1, kind="stable")
+    return places[order], tied[order]
+
+
+def _summits(nodes: list[Floats], utilities: Utilities) -> Mask:
+    """The nodes that no neighbour beats, and beside which the utility may equal the best."""
+    mean, sides = utilities.mean[:, :-1], len(nodes)
+    padded = np.pad(mean.reshape(-1, *map(len, nodes)), [(0, 0)] + [(1, 1)] * sides, "edge")
+    views = sliding_window_view(padded, (3,) * sides, tuple(range(1, 1 + sides)))
+    around = [views[..., *at].reshape(mean.shape) for at in np.ndindex((3,) * sides)]
+    # A smooth peak rises above its best node by less than that node above its worst neighbour.
+    rise = mean - reduce(np.minimum, around)
+    may_tie = utilities.sure_shortfall()[:, :-1] <= rise
+    return may_tie & (mean >= reduce(np.maximum, around))
 
 
 def _passes(window: _Window, rounding: Floats, slight: float) -> tuple[Mask, Floats]:
@@ -141,9 +210,8 @@ def _peaks_in(
 
     # A misfit that the test overlooks can tilt the polynomial, by about its size over the window.
     desired_at, desired_inside = np.nan_to_num(points[:, -1]), window.inside[:, -1]
-    lead = window.at(place[:, None])[..., 0] - np.where(
-        desired_inside, window.fitted[..., -1], gains[..., -1]
-    )
+    height = window.at(place[:, None])[..., 0]
+    lead = height - np.where(desired_inside, window.fitted[..., -1], gains[..., -1])
     apart = abs((place - desired_at) / (cells / 2 * spacing[:, 0])).max(1)
     tilt = window.residual / 2 * np.where(desired_inside, np.minimum(apart, 1), 1)
     loyal = lead.mean(0) <= MOVES * standard_error(lead) + tilt + rounding
@@ -154,5 +222,13 @@ def _peaks_in(
         window.inside, window.at(np.nan_to_num(points) + shift).mean(0), gains.mean(0)
     )
     return Peaks(
-        np.ones(len(rows), bool), loyal, place, smoothed, near, window.at(near + shift).mean(0)
+        fitted=np.ones(len(rows), bool),
+        loyal=loyal,
+        place=place,
+        gains=smoothed,
+        near=near,
+        near_gains=window.at(near + shift).mean(0),
+        height=height.T,
+        slack=MISFIT * window.residual + rounding,
+        explained=window.inside,
     )

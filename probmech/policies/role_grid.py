@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,13 @@ from probmech.tables.terrain import lattice, nearest
 
 JUST_INSIDE = 1e-7  # of the spread: nodes beside the ends, to outbid those who bid the least
 SPARE_PIECES = len(CLOSE_UP) + 3 * MAX_JUMPS + 4
+NODES_PER_ATOM = 12
+SCAN_SHARE = 1 / 4  # of a table's work, for finding the jumps that another policy makes
+
+
+class Atoms(NamedTuple):
+    places: Floats  # (atom, side)
+    masses: Floats
 
 
 class RoleGrid:
@@ -50,6 +57,7 @@ class RoleGrid:
         self.game: Game = situation.settled[role]
         self.classes = situation.classes[role]
         self.sides = interpolated_sides(self.game, even_step is not None)
+        self._special: list[Floats] = []  # along each side of the actions, nodes that always stay
 
     # Sizes, which need no grid to be made
 
@@ -194,7 +202,7 @@ class RoleGrid:
         choice, terrain = self.choice, self.sampling.terrains[1]
         if not isinstance(choice, IntervalChoice) or len(choice.nodes[0]):
             return
-        nodes, count = [], self._action_count
+        count = self._action_count
         for side, jumps in enumerate(self.sampling.thresholds(desired_table)):
             special, step = (
                 np.concatenate([[], *jumps[: count // 9]]),
@@ -206,8 +214,50 @@ class RoleGrid:
                     everyones_reach[(low < everyones_reach) & (everyones_reach < high)]
                 )
                 special = np.r_[special, low, high, bends[::-1][: count // 8]]
-            nodes.append(np.union1d(terrain.nodes(side, count - len(special), self._rng), special))
-        choice.nodes = nodes
+            self._special.append(special)
+        choice.nodes = [
+            np.union1d(terrain.nodes(side, count - len(own), self._rng), own)
+            for side, own in enumerate(self._special)
+        ]
+
+    def atoms(self, policy: Any) -> Atoms | None:
+        """The actions that a policy on an interval or a box takes with positive probability."""
+        if not isinstance(policy, Mixable):
+            return None
+        at = (policy.width <= 0).all(2) & (policy.mass > 0)
+        places, which = np.unique(policy.low[at], axis=0, return_inverse=True)
+        # Between interpolated rows an action moves, unless they share it.
+        kept = np.bincount(which, minlength=len(places)) > bool(self.sides)
+        masses = np.bincount(which, policy.mass[at], len(places)) / len(policy.mass)
+        return Atoms(places[kept], masses[kept])
+
+    def choice_against(
+        self, table_for: TablesFor, everyones: list[Atoms]
+    ) -> FiniteChoice | IntervalChoice:
+        """`choice`, with nodes where the utility may jump or bend against another policy.
+
+        To match or to undercut those who all take one action, a node must lie just there.
+        """
+        choice, terrain = self.choice, self.sampling.terrains[1]
+        if not isinstance(choice, IntervalChoice):
+            return choice
+        alike = [own for own in everyones if own.places.shape[1] == len(choice.nodes)]
+        places, masses = map(np.concatenate, zip(*alike, strict=True))
+        heaviest = places[np.argsort(-masses, kind="stable")]
+        seed, nodes, count = child(self._seed, 3), [], self._action_count
+        rng = np.random.default_rng(child(self._seed, 4))
+        for side, own in enumerate(heaviest.T):
+            inner = own[(terrain.low[side] < own) & (own < terrain.high[side])]
+            atoms, jumps = inner[: count // NODES_PER_ATOM], []
+            if not choice.space.shape:
+                calls = SCAN_SHARE * self.work / self.sampling.work(1, 1, 1)
+                jumps = self.sampling.jumps_along(side, table_for, atoms, calls, seed)
+            special = np.unique(np.concatenate([self._special[side], atoms, *jumps]))
+            laid = terrain.nodes(side, max(count - len(special), count // 2), rng)
+            # With another node just beside it, a kink would pass for a smooth peak.
+            crowding = 1 + abs(laid[1:-1] - atoms[:, None]).argmin(1) if len(atoms) else []
+            nodes.append(np.union1d(np.delete(laid, crowding), special))
+        return choice.with_nodes(nodes)
 
     # Policies and utilities
 
@@ -241,8 +291,10 @@ class RoleGrid:
             policy = np.pad(policy, [(0, 0), (0, 1)])
         return pack(layout, self.classes, self.type_nodes, policy)
 
-    def utilities(self, beliefs: Beliefs, table_for: TablesFor) -> Utilities:
-        choice, seed = self.choice, child(self._seed, 2)
+    def utilities(
+        self, beliefs: Beliefs, table_for: TablesFor, choice: FiniteChoice | IntervalChoice
+    ) -> Utilities:
+        seed = child(self._seed, 2)
         found = self.sampling.estimate(
             beliefs, table_for, self.types, choice.actions, seed, self.calls
         )

@@ -21,11 +21,14 @@ from probmech.policies.exact_utilities import first_seats
 from probmech.policies.situation import Beliefs, Situation
 from probmech.protocol import Floats
 from probmech.tables.estimates import REPLICATES, Estimates, Estimator
-from probmech.tables.jumps import find_jumps
+from probmech.tables.jumps import find_jumps, gap_of
 from probmech.tables.terrain import Terrain
 
 TYPES_IN_TILE, ACTIONS_IN_TILE, LISTED_IN_TILE = 16, 64, 128
-SCANNED, MAX_JUMPS = 256, 3  # along each side of the actions
+# Along each side of the actions. A scan for jumps takes more points where they are cheap.
+LEAST_SCANNED, MOST_SCANNED, MAX_JUMPS = 256, 4096, 3
+SCAN_WORK, SCAN_CALLS = 2e9, 2  # numbers computed against desired play; calls for each tile
+LEAST_JUMP = 1e-5  # as a share of the gains; less may be a steep slope
 
 TablesFor = Callable[[PolicyCall], Floats]
 
@@ -104,7 +107,7 @@ class Sampling:
             )
             return Estimator(part, beliefs.params, bounded=beliefs.transform is None)
 
-        key = "estimator", beliefs.transform, self._follower, *self.seats
+        key = "estimator", beliefs.transform, beliefs.pinned, self._follower, *self.seats
         return self._cache.get(key, beliefs.params.copy(), build)
 
     def calls(self, step: int, types: int, actions: int) -> int:
@@ -132,27 +135,35 @@ class Sampling:
             slot: table_for(call) for slot, (call, _) in estimator.program.policies.items()
         }
         inputs = estimator.inputs(beliefs.params, self._example_types)
-        return estimator(
-            0.0, tables, inputs, types, actions, seed, calls, min(calls, self.replicates)
-        )
+        actual, replicates = self._situation.params.copy(), min(calls, self.replicates)
+        return estimator(0.0, tables, inputs, types, actions, seed, calls, replicates, actual)
 
     def thresholds(self, desired_table: TablesFor) -> Sequence[list[Floats]]:
         """For each side of the actions, nodes at the jumps of the utility against desired play."""
         if self._jumps is None:
+            calls, seed = SCAN_WORK / self.work(1, 1, 1), child(self._seed, 1)
             self._jumps = [
-                self._jumps_along(side, desired_table) for side in range(len(self.terrains[1].low))
+                self.jumps_along(side, desired_table, np.zeros(0), calls, seed)
+                for side in range(len(self.terrains[1].low))
             ]
         return self._jumps
 
-    def _jumps_along(self, side: int, desired_table: TablesFor) -> list[Floats]:
-        terrain, seed = self.terrains[1], child(self._seed, 1)
-        beliefs = Beliefs(self._situation, None, None, 0.0)
+    def jumps_along(
+        self,
+        side: int,
+        table_for: TablesFor,
+        atoms: Floats,
+        calls: float,
+        seed: np.random.SeedSequence,
+    ) -> list[Floats]:
+        """As `find_jumps`, from a scan of about so many `calls`. Each of `atoms` is tried too."""
+        terrain, beliefs = self.terrains[1], Beliefs(self._situation, None, None, 0.0)
 
-        def gains(points: Floats, calls: int = 2) -> Floats:
+        def gains(points: Floats, calls: int = SCAN_CALLS) -> Floats:
             actions = np.tile(terrain.centre, (len(points), 1))
             actions[:, side] = points
             actions = actions.reshape(-1, *self.actions.shape)
-            found = self.estimate(beliefs, desired_table, self._example_types, actions, seed, calls)
+            found = self.estimate(beliefs, table_for, self._example_types, actions, seed, calls)
             return found.gains.reshape(len(found.gains), -1, len(points))
 
         def is_real(three: Floats) -> bool:
@@ -160,5 +171,13 @@ class Sampling:
             rises = np.diff(gains(three, self.replicates))
             return bool(((rises != 0) & (abs(rises) > abs(rises).max() / 100)).all(0).any())
 
-        points = terrain.nodes(side, SCANNED, np.random.default_rng(seed))
-        return [*filter(is_real, find_jumps(lambda at: gains(at).mean(0), points, MAX_JUMPS))]
+        count = int(np.clip(ACTIONS_IN_TILE * calls / SCAN_CALLS, LEAST_SCANNED, MOST_SCANNED))
+        points = terrain.nodes(side, count - len(atoms), np.random.default_rng(seed))
+        scanned = find_jumps(lambda at: gains(at).mean(0), np.union1d(points, atoms), MAX_JUMPS)
+        found = [*filter(is_real, scanned)]
+        if len(atoms):
+            threes = np.clip(atoms[:, None] + gap_of(points) * np.r_[-1, 0, 1], *points[[0, -1]])
+            values = gains(threes.ravel()).mean(0)
+            rises = np.ptp(values.reshape(len(values), -1, 3), axis=2).max(0)
+            found += [*threes[rises > LEAST_JUMP * abs(values).max()]]
+        return found

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from probmech.engine.tracing.handler import as_arrays
 from probmech.engine.tracing.program import Cache
 from probmech.game.game import Game, rational
-from probmech.game.keywords import Params, changed
+from probmech.game.keywords import Params, changed, keywords
 from probmech.game.policy_table import spaces_of
 from probmech.game.reasoning import Transform
 from probmech.game.spaces import Finite
@@ -26,6 +26,7 @@ from probmech.protocol import Floats, ModelError, NotEnumerable
 from probmech.tables.payoffs import ExpectedPayoffs
 
 STRENGTH = "transform_strength"  # the parameter through which a transform gets its second argument
+ACTUAL = "actual__{}"  # the parameter through which a strategy gets the true value of another
 MAX_BELIEFS = 4  # whose tables are kept
 
 
@@ -34,7 +35,11 @@ class SeatsDiffer(Exception):
 
 
 class Beliefs:
-    """The game as an agent sees it, with other parameters or a transformed utility."""
+    """The game as an agent sees it, with other parameters or a transformed utility.
+
+    Desired play stays what it really is. `pinned` names the misjudged parameters that a strategy
+    may read; exact tables need none, as they hold the strategy as probabilities.
+    """
 
     def __init__(
         self,
@@ -46,12 +51,40 @@ class Beliefs:
         self.game, self.cache, self.transform = situation.game, situation.cache, transform
         self.params = changed(situation.params, params) if params else situation.params
         self.is_true = not params and transform is None
+        self.pinned: tuple[str, ...] = ()
+        if params and not situation.exact:
+            asked = {name for own in situation.roles for name in keywords(own.strategy)}
+            self.pinned = tuple(sorted(params.keys() if "game" in asked else asked & params.keys()))
+        if self.pinned:
+            actual = {ACTUAL.format(name): situation.params.copy()[name] for name in self.pinned}
+            self.params = Params(self.params.copy() | actual)
+            self.game = _with_actual_strategies(self.game, self.pinned)
         if transform is not None:
             self.params = Params(self.params.copy() | {STRENGTH: np.asarray(strength, float)})
             felt = partial(_felt_utility, self.game.utility, transform)
             self.game = dataclasses.replace(self.game, utility=felt, params=self.params)
             self.cache = self.cache.get(("transform", transform), (), Cache)
         self.key = transform, *(np.asarray(own).tobytes() for own in self.params.copy().values())
+
+
+def _with_actual_strategies(game: Game, names: tuple[str, ...]) -> Game:
+    if not game.roles:
+        return game.with_strategy(partial(_actual_strategy, game, names))
+    roles = {
+        name: dataclasses.replace(
+            role, strategy=partial(_actual_strategy, game.of_role(name), names)
+        )
+        for name, role in game.roles.items()
+    }
+    return dataclasses.replace(game, roles=roles)
+
+
+def _actual_strategy(
+    declared: Game, names: tuple[str, ...], own_type: Any, *, game: Game, index: Any
+) -> Any:
+    believed = game.params.copy()
+    actual = believed | {name: believed[ACTUAL.format(name)] for name in names}
+    return declared.at(Params(actual)).call(declared.strategy, own_type, index=index)
 
 
 def _felt_utility(

@@ -21,11 +21,16 @@ class Interpolant:
     """
 
     def __init__(self, compute: Callable[[float], Worth], exact: bool) -> None:
-        self._compute, self._at_node = compute, cache(compute)
+        self._afresh, self._at_node = compute, cache(self._compute)
+        self.tables_made = 0
         count = EXACT_NODES if exact else ESTIMATED_NODES
         self._nodes = chebyshev.chebpts2(count)
         self._to_terms = np.linalg.inv(chebyshev.chebvander(self._nodes, count - 1))
         self._is_smooth = cache(self._examine)
+
+    def _compute(self, gamma: float) -> Worth:
+        self.tables_made += 1
+        return self._afresh(gamma)
 
     def _tables(self, low: float, high: float) -> list[Worth]:
         levels = np.round(low + (high - low) * (self._nodes + 1) / 2, 15)
@@ -34,7 +39,9 @@ class Interpolant:
     def _examine(self, low: float, high: float) -> bool:
         for tables in zip(*self._tables(low, high), strict=True):
             tail = abs(np.tensordot(self._to_terms[-2:], [own.mean for own in tables], 1)).sum(0)
-            noise = np.mean([standard_error(own.gains).max(1) for own in tables], 0)[:, None]
+            # Medians, since the wild errors of ruinous actions would excuse any misfit.
+            noise = np.median([standard_error(own.gains) for own in tables], 0)
+            noise = np.maximum(noise, np.median(noise, 1, keepdims=True))
             behind = np.min([own.shortfalls[0] for own in tables], 0)
             rounding = np.min([own.rounding for own in tables], 0)
             if (tail > SURE * noise + rounding + HARMLESS * behind).any():

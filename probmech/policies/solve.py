@@ -17,6 +17,7 @@ from probmech.game.game import Game
 from probmech.game.keywords import Params, name_of
 from probmech.game.policy import PolicyCall
 from probmech.game.policy_table import pack
+from probmech.game.spaces import Interval
 from probmech.play import steps
 from probmech.play.steps import Agent
 from probmech.play.symmetry import not_symmetric
@@ -33,6 +34,9 @@ MAX_REMEMBERED = 2**25  # numbers in solved tables
 USERS_TABLES = 30  # a guess at how many tables of utilities a user's policy needs
 ON_DECLARED_GRIDS = (
     "A PolicyAgent returns tables for the declared grids only, so the result is about those grids."
+)
+NARROW_PEAKS = (
+    " They may overlook a peak of utility that is far narrower than the actions' spacing."
 )
 
 Levels = Callable[[float, dict[str, Any]], dict[Slot, np.ndarray]]
@@ -116,12 +120,14 @@ class Policies:
         if step > ladder.LAST_STEP:
             return False
         agents, work = {call.agent for call in self.calls.values()}, 0.0
+        made = sum(getattr(view, "tables_for_levels", 0) for view in self._views.values())
         for agent in agents:
             grids = self._game_view(agent.returns_tables, step, step).grids
             if not all(grid.fits for grid in grids):
                 return False
             if self._game.utility is not None:
-                work += getattr(agent, "tables", USERS_TABLES) * sum(grid.work for grid in grids)
+                tables = max(getattr(agent, "tables", USERS_TABLES), made / len(agents))
+                work += tables * sum(grid.work for grid in grids)
         return work <= budget
 
     @property
@@ -234,12 +240,12 @@ class Policies:
         if not view.has_estimated:
             return []
         grid = min(view.grids, key=lambda grid: grid.draws)
-        return [
-            Remark(
-                f"Strategic agents' utilities are estimated from {grid.draws:,} draws, for "
-                f"{len(grid.types):,} type(s) and {len(grid.choice.actions):,} actions."
-            )
-        ]
+        text = (
+            f"Strategic agents' utilities are estimated from {grid.draws:,} draws, for "
+            f"{len(grid.types):,} type(s) and {len(grid.choice.actions):,} actions."
+        )
+        on_intervals = any(isinstance(own.sampling.actions, Interval) for own in view.grids)
+        return [Remark(text + NARROW_PEAKS * on_intervals)]
 
 
 def _table(view: GameView, call: PolicyCall, policy: Any, listed: list[Floats] | None) -> Floats:

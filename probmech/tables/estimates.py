@@ -117,8 +117,16 @@ class Estimator:
         seed: np.random.SeedSequence,
         calls: int,
         replicates: int = REPLICATES,
+        actual: dict[str, Any] | None = None,
     ) -> Estimates:
-        """`calls` is for each tile: `replicates` times a power of 2. Equal seeds share noise."""
+        """`calls` is for each tile: `replicates` times a power of 2. Equal seeds share noise.
+
+        If the parameters are only believed, the `actual` ones say which types can occur. A type
+        past the end of its own prior still has beliefs about the others, unless they hang on it.
+        """
+        judged = inputs
+        if actual and not self._weighted:
+            judged = inputs | {"params": inputs["params"] | actual}
         rows, columns = self.tile
         count = columns if actions is None else len(actions)
         sums = np.zeros((replicates, len(self._part.focal), len(types), 2 + count))
@@ -129,7 +137,7 @@ class Estimator:
             numbers = range(first, min(first + per_round, calls))
             noise = [self._random_bits(seed, number, calls, replicates) for number in numbers]
             for top in range(0, len(types), rows):
-                tile = inputs | self._for_types(inputs, _padded(types, top, rows))
+                tile = inputs | self._for_types(judged, _padded(types, top, rows))
                 for left in range(0, count, columns):
                     if actions is not None:
                         tile["actions"] = _padded(actions, left, columns)

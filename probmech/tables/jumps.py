@@ -18,8 +18,7 @@ def find_jumps(values_at: Callable[[Floats], Floats], points: Floats, most: int)
     """
     values = values_at(points)
     oddity, rounding = _oddities(values, points), 1e-9 * np.ptp(values, axis=1).max()
-    gap = max(CLOSENESS * (points[-1] - points[0]), 1e-12 * abs(points).max())
-    found = []
+    gap, found = gap_of(points), []
     for cell in np.argsort(-oddity, kind="stable")[:most]:
         left, right, size = points[cell], points[cell + 1], oddity[cell]
         # A bend or a steep slope fades as the cell shrinks. A jump does not.
@@ -31,6 +30,11 @@ def find_jumps(values_at: Callable[[Floats], Floats], points: Floats, most: int)
             middle = _roundest(left, right)
             found.append(np.clip([middle - gap, middle, middle + gap], points[0], points[-1]))
     return found
+
+
+def gap_of(points: Floats) -> float:
+    """How far "just before" and "just after" lie from a jump among these ascending points."""
+    return max(CLOSENESS * (points[-1] - points[0]), 1e-12 * abs(points).max())
 
 
 def _oddities(values: Floats, points: Floats) -> Floats:

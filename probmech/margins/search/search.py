@@ -27,6 +27,7 @@ POLISHING, FINISHING = (0.1, 0.03, 0.01), (0.03, 0.01, 0.003, 0.001, 2e-4)
 SURE = 4  # standard errors
 MAX_COVERED = 128  # members of a finite space, all of which are tried at an explored level
 USUAL_WIDTH = 0.01
+HEAVY = 4  # times the work of a usual call
 
 
 class Visit(NamedTuple):
@@ -173,6 +174,8 @@ class Search:
 
     def run(self, levels: Floats, epsilon: float, width: float) -> list[Pair]:
         """The pairs that are worth testing, the most important first."""
+        if len(levels) > 1 and (plain := self._plain_failure(levels[0], epsilon)):
+            return plain
         count = int(np.clip(EXPLORED / np.sqrt(max(self.landscape.heaviness, 1)), 5, EXPLORED))
         explored = levels[[*spaced(len(levels), count), -1]]
         scanned = explored[[0, *1 + spaced(len(explored) - 1, SCANNED - 1)]]
@@ -197,6 +200,12 @@ class Search:
             )
         worst = max(visits, key=lambda visit: visit.pairs[0].score)
         return self._shortlist(self.finish(*worst, width), visits, [])
+
+    def _plain_failure(self, level: float, epsilon: float) -> list[Pair]:
+        """Where draws are dear, a first look at the lowest level, if it leaves nothing to find."""
+        if self.landscape.heaviness <= HEAVY or not (pairs := self._cover(level, TYPES)):
+            return []
+        return pairs if self._pays(level, pairs[0], epsilon + abs(epsilon)) else []
 
     def _close_in(
         self, visits: list[Visit], failing: Visit, epsilon: float, width: float
