@@ -23,8 +23,8 @@ import xarray as xr
 
 import probmech as pb
 from probmech import plotting
-from probmech.inference.csv_files import read_csv
-from probmech.inference.entries import encode, identify, spelling
+from probmech.inference.data.csv_files import read_csv
+from probmech.inference.data.entries import encode, identify, spelling
 
 MAX_SCORES = 30
 MADE_UP = [

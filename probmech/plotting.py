@@ -1,7 +1,7 @@
 """The look of probmech's figures and tables, for a study's own `plot` and `summary`."""
 
 from probmech.core.text import bracket, plural, table
-from probmech.report.style import band, canvas, colour, escape, legend, panels, series
+from probmech.report.shared.style import band, canvas, colour, escape, legend, panels, series
 
 __all__ = [
     "band",

@@ -10,7 +10,7 @@ from probmech.core import validation
 from probmech.core.provenance import stamp
 from probmech.core.rejection import NUMBERS_PER_CALL, Arrays, accepted
 from probmech.margins.compiled import CompiledMargin
-from probmech.margins.joint import JointMargin
+from probmech.margins.incentive.joint import JointMargin
 from probmech.margins.site_recorder import SiteRecorder
 from probmech.protocol import Floats, Margin
 

@@ -15,7 +15,7 @@ from probmech.designer.problem import Problem, Proposal, margin_at
 from probmech.designer.result import Effort, refuse_taken_names, report
 from probmech.designer.rows import NotAffine
 from probmech.designer.search import Searcher
-from probmech.margins.degree import degree_in
+from probmech.margins.exact.degree import degree_in
 from probmech.protocol import Margin, NotEnumerable
 from probmech.solvers.robustness import check_options
 from probmech.sweeps import executors

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from probmech.game.game import Game
 from probmech.game.spaces import Finite, describe
-from probmech.inference.observations import Observations
+from probmech.inference.data.observations import Observations
 from probmech.protocol import Floats
 
 MAX_SHARES = 24

@@ -17,15 +17,16 @@ from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.policy import Population
 from probmech.game.spaces import Finite, Interval, Space
-from probmech.inference import groups, nuts, observations, policy_error, starts
+from probmech.inference import groups, nuts, policy_error, starts
+from probmech.inference.data import observations
+from probmech.inference.data.observations import Observations
+from probmech.inference.data.resolution import NARROW, off_step, resolution_of
 from probmech.inference.identification import identification
-from probmech.inference.likelihood import Likelihood
+from probmech.inference.likelihood.rounds import Likelihood
+from probmech.inference.likelihood.world_density import outline
 from probmech.inference.log_posterior import Density
-from probmech.inference.observations import Observations
 from probmech.inference.precision import precision
 from probmech.inference.priors import LEVEL, Priors
-from probmech.inference.resolution import NARROW, off_step, resolution_of
-from probmech.inference.world_density import outline
 from probmech.margins import agent_identity
 from probmech.margins.varying_levels import is_share
 from probmech.play import steps

@@ -9,13 +9,13 @@ import xarray as xr
 from probmech.core.numerics import spaced
 from probmech.game.spaces import Finite, Interval, Space
 from probmech.inference import checks
-from probmech.inference.agent_density import EPSILON
-from probmech.inference.likelihood import Likelihood
+from probmech.inference.data.observations import Observations
+from probmech.inference.likelihood.agent_density import EPSILON
+from probmech.inference.likelihood.quadrature import LEAST
+from probmech.inference.likelihood.rounds import Likelihood
 from probmech.inference.log_posterior import Density, Draws, take
-from probmech.inference.observations import Observations
 from probmech.inference.predictive import predict
 from probmech.inference.priors import LEVEL
-from probmech.inference.quadrature import LEAST
 from probmech.protocol import Floats, ModelError
 
 DIMS = ("chain", "draw")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from probmech.core.numerics import spaced
-from probmech.inference.likelihood import FLOOR
+from probmech.inference.likelihood.rounds import FLOOR
 from probmech.inference.log_posterior import Density
 from probmech.inference.priors import LEVEL, SPREAD
 from probmech.protocol import Floats

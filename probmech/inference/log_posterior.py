@@ -14,10 +14,10 @@ from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import HEAVY, LIGHT, Compiled
 from probmech.engine.tracing.program import any_failed, first_failure, tracing
 from probmech.inference import subjects
-from probmech.inference.likelihood import Data, Details, Likelihood, Point
+from probmech.inference.likelihood.rounds import Data, Details, Likelihood, Point
+from probmech.inference.likelihood.scoring import POSSIBLE, Numbers
+from probmech.inference.likelihood.walls import within
 from probmech.inference.priors import LEVEL, SPREAD, Priors
-from probmech.inference.scoring import POSSIBLE, Numbers
-from probmech.inference.walls import within
 from probmech.protocol import Floats, Mask, ModelError
 
 BATCH = 25

@@ -6,7 +6,7 @@ import numpy as np
 
 from probmech.core.doubts import Doubt
 from probmech.core.numerics import spaced
-from probmech.inference.likelihood import FLOOR
+from probmech.inference.likelihood.rounds import FLOOR
 from probmech.inference.log_posterior import Density, Draws, take
 
 COMPARED_DRAWS = 400

@@ -9,8 +9,8 @@ from probmech.engine.tracing.handler import SiteHandler
 from probmech.engine.tracing.program import Program
 from probmech.engine.tracing.trace_state import Slot, TraceState
 from probmech.game.keywords import Params
-from probmech.inference.likelihood import Likelihood
-from probmech.inference.world_density import Arrays
+from probmech.inference.likelihood.rounds import Likelihood
+from probmech.inference.likelihood.world_density import Arrays
 from probmech.protocol import Floats
 
 NAME = "lambda"

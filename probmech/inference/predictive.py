@@ -14,11 +14,11 @@ from probmech.engine.tracing.handler import SiteHandler, as_arrays
 from probmech.engine.tracing.program import Program, Tables
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.keywords import Params
-from probmech.inference.likelihood import Details, Likelihood, Point
+from probmech.inference.data.resolution import rounded
+from probmech.inference.likelihood.rounds import Details, Likelihood, Point
+from probmech.inference.likelihood.surrogate import MAX_LOGIT
+from probmech.inference.likelihood.world_density import Arrays
 from probmech.inference.log_posterior import Density, take
-from probmech.inference.resolution import rounded
-from probmech.inference.surrogate import MAX_LOGIT
-from probmech.inference.world_density import Arrays
 from probmech.protocol import Floats
 
 CALL_NUMBERS, MAX_CALL = 2**20, 2**14
@@ -60,7 +60,7 @@ def _types(
     for draw in range(count):
         state = _categorical(details.states[draw], likelihood.pattern, rng)[rounds]
         scores = np.moveaxis(details.scores[draw], 2, -1)
-        place = cells.scene[hidden], state, cells.seat[hidden] % seats
+        place = cells.context[hidden], state, cells.seat[hidden] % seats
         flat = np.ravel_multi_index(place, scores.shape[:-1])
         codes[draw, cells.type[rows] < 0] = _categorical(
             scores.reshape(-1, scores.shape[-1]), flat, rng

@@ -17,7 +17,7 @@ from probmech.engine.random.samplers import unwrap
 from probmech.engine.tracing.compile_cache import LIGHT, Compiled, compile_once
 from probmech.engine.tracing.program import tracing
 from probmech.engine.tracing.trace_state import Shape
-from probmech.inference.scoring import score
+from probmech.inference.likelihood.scoring import score
 from probmech.protocol import Floats
 
 LEVEL, SPREAD = "gamma", "gamma_spread"

@@ -6,9 +6,9 @@ from scipy.optimize import Bounds, minimize
 from probmech.game.keywords import name_of
 from probmech.game.spaces import Finite
 from probmech.inference import subjects
+from probmech.inference.likelihood.scoring import POSSIBLE
 from probmech.inference.log_posterior import Density
 from probmech.inference.priors import FAR, LEVEL, SPREAD
-from probmech.inference.scoring import POSSIBLE
 from probmech.protocol import Floats, ModelError
 
 CLIMBS = 32  # half from the best draws of the prior, and half from any

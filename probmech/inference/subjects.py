@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from probmech.inference.scoring import Numbers
-from probmech.inference.walls import within
+from probmech.inference.likelihood.scoring import Numbers
+from probmech.inference.likelihood.walls import within
 from probmech.protocol import Floats
 
 PROBIT = 1.7  # the logistic function of 1.7 z is close to the Normal distribution function of z

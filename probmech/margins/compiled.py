@@ -20,10 +20,11 @@ from probmech.engine.tracing.trace_state import Kind, Term, TraceState
 from probmech.game.game import rational
 from probmech.game.keywords import Params, changed
 from probmech.game.spaces import Finite, Listed
-from probmech.margins import attack, level_notes
+from probmech.margins import level_notes
 from probmech.margins.base import foregone
-from probmech.margins.counted import CountedMeans, Counter
-from probmech.margins.exact_means import INSTANT_COST, ExactMeans, Method, Summand, choose_method
+from probmech.margins.exact import attack
+from probmech.margins.exact.counted import CountedMeans, Counter
+from probmech.margins.exact.means import INSTANT_COST, ExactMeans, Method, Summand, choose_method
 from probmech.margins.fingerprint import of_program
 from probmech.margins.parts import Part, Played, declared_agent, run_parts
 from probmech.margins.refinable import RefinableMargin

@@ -10,8 +10,8 @@ from probmech.engine.tracing.program import abstract_trace, tracing
 from probmech.engine.tracing.trace_state import TraceState
 from probmech.game.keywords import Params
 from probmech.margins.compiled import CompiledMargin
-from probmech.margins.incentive import IncentiveMargin
-from probmech.margins.joint import JointMargin
+from probmech.margins.incentive.joint import JointMargin
+from probmech.margins.incentive.margin import IncentiveMargin
 from probmech.margins.parts import Played
 from probmech.play import steps
 from probmech.protocol import Margin

@@ -23,7 +23,7 @@ from probmech.game.game import Game, rational
 from probmech.game.keywords import Params, name_of, numeric_params
 from probmech.game.policy import PolicyAgent, Population
 from probmech.margins.compiled import CompiledMargin
-from probmech.margins.joint import JointMargin
+from probmech.margins.incentive.joint import JointMargin
 from probmech.margins.parts import Played, declared_agent
 from probmech.play import steps
 from probmech.policies.mixed_levels import MIN_SPREAD, SPREAD, Cells, cells_for, over_levels

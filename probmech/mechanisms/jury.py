@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from probmech.core import validation
 from probmech.game.game import Game
-from probmech.mechanisms.signals import StateWorld, reporting_game, require_state
+from probmech.mechanisms.peer_prediction.signals import StateWorld, reporting_game, require_state
 from probmech.protocol import ModelError
 
 

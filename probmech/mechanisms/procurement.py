@@ -12,7 +12,7 @@ from probmech.core.validation import number
 from probmech.game.game import Game
 from probmech.game.spaces import Finite, Interval
 from probmech.mechanisms.inputs import amount, one_each
-from probmech.mechanisms.signals import SignalWorld
+from probmech.mechanisms.peer_prediction.signals import SignalWorld
 from probmech.protocol import ModelError
 
 

@@ -31,7 +31,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 12) -> str:
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     """Your own `ax` gets the first panel only."""
-    from probmech.report import style
+    from probmech.report.shared import style
 
     if ax is not None:
         _draw_budget(ax, result)
@@ -108,7 +108,7 @@ def _table(regions: xr.Dataset) -> str:
 
 
 def _draw_budget(ax: Axes, result: xr.Dataset) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     regions = _regions(result, 100)
     # Tied covariates make bins of no width, so the axis counts actions and the ticks name values.
@@ -130,7 +130,7 @@ def _draw_budget(ax: Axes, result: xr.Dataset) -> None:
 
 
 def _draw_growth(ax: Axes, result: xr.Dataset) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     known = "regret_so_far" in result
     ax.set(xlabel="step", ylabel="regret so far" if known else "total reward so far")

@@ -72,7 +72,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
 
 def plot(result: xr.Dataset, *, ax: Any = None) -> Figure:
     """How often the agent departs as the level grows; and below, what each type then does."""
-    from probmech.report import style
+    from probmech.report.shared import style
 
     if ax is not None:
         _draw_shares(result, ax)
@@ -93,7 +93,7 @@ def plot(result: xr.Dataset, *, ax: Any = None) -> Figure:
 
 
 def _draw_shares(result: xr.Dataset, ax: Any) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     for k, (name, label) in enumerate(SHARES.items()):
         if name in ALWAYS or (result[name] > 0).any():

@@ -7,7 +7,7 @@ import xarray as xr
 
 from probmech.core import text
 from probmech.report import sweep
-from probmech.report.reading import rows_of
+from probmech.report.shared.reading import rows_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,7 +36,8 @@ def summary(result: xr.Dataset, *, rows: int | None = 100) -> str:
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style, sweep_plot
+    from probmech.report import sweep_plot
+    from probmech.report.shared import style
 
     ranked = _ranked(result)
     figure, ax = style.canvas(ax, sweep_plot.forest_size(ranked.sizes["mechanism"]))

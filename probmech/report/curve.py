@@ -7,7 +7,7 @@ import xarray as xr
 
 from probmech.core import text
 from probmech.core.provenance import record
-from probmech.report.reading import by_constraint, levels_of, lowest_first, notes_of
+from probmech.report.shared.reading import by_constraint, levels_of, lowest_first, notes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import lines, style
+    from probmech.report.shared import lines, style
 
     mean, lower, upper, labels = _tables(result)
     needs_legend = ax is None or len(labels) > 1  # it would take half of a small panel

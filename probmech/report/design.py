@@ -9,8 +9,8 @@ import xarray as xr
 from probmech.core import text
 from probmech.core.provenance import record
 from probmech.report import robustness
-from probmech.report.reading import Row, notes_of, rows_of
-from probmech.report.wording import advice, assumption, method_names
+from probmech.report.shared.reading import Row, notes_of, rows_of
+from probmech.report.shared.wording import advice, assumption, method_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from probmech.core import text
 from probmech.core.provenance import record
-from probmech.report import robustness, style
+from probmech.report import robustness
 from probmech.report.design import Parameter, entry_names
+from probmech.report.shared import style
 
 _MAX_PANELS = 3  # for parameters
 _MAX_WRITTEN = 48

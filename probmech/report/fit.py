@@ -10,7 +10,7 @@ import xarray as xr
 from probmech.core import chains, doubts, text
 from probmech.core.provenance import record
 from probmech.report import generic
-from probmech.report.reading import notes_of
+from probmech.report.shared.reading import notes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -114,7 +114,7 @@ def _lesser_warnings(result: xr.DataTree, sizes: dict[str, float]) -> Iterator[s
 
 
 def plot(result: xr.DataTree, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     if not doubts.is_whole(result):
         return generic.plot(result, ax=ax)
@@ -147,7 +147,7 @@ def plot(result: xr.DataTree, *, ax: Axes | None = None) -> Figure:
 
 
 def _marginal(ax: Axes, name: str, draws: np.ndarray, prior: np.ndarray | None) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     edges = np.histogram_bin_edges(draws, 30)
     ax.hist(draws.ravel(), edges.tolist(), density=True, color=style.SKY, label="posterior")
@@ -167,7 +167,7 @@ def _marginal(ax: Axes, name: str, draws: np.ndarray, prior: np.ndarray | None) 
 
 
 def _subjects(ax: Axes, levels: xr.DataArray) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     means = _subject_means(levels)
     order, ranks = np.argsort(means), np.arange(1, len(means) + 1)
@@ -178,7 +178,7 @@ def _subjects(ax: Axes, levels: xr.DataArray) -> None:
 
 
 def _check(ax: Axes, check: xr.Dataset) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     predicted = check["predicted"].values.ravel()
     # Shares take evenly spaced values, and bins that straddle them would look ragged.

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from probmech.core import text
-from probmech.report.reading import notes_of, rows_of
+from probmech.report.shared.reading import notes_of, rows_of
 from probmech.report.storage import Result, groups
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _is_drawable(array: xr.DataArray) -> bool:
 
 
 def plot(result: Result, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     arrays = [
         array.squeeze()
@@ -80,7 +80,7 @@ def plot(result: Result, *, ax: Axes | None = None) -> Figure:
 
 
 def _draw(ax: Axes, array: xr.DataArray) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     across, *others = sorted(array.dims, key=lambda dim: -array.sizes[dim])
     x, name = array[across].values, style.escape(array.name)
@@ -107,7 +107,7 @@ def _draw(ax: Axes, array: xr.DataArray) -> None:
 
 
 def _bars(ax: Axes, names: list, values: list[float]) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     ax.barh(range(len(names)), values, color=style.BLUE)
     style.name_ticks(ax.yaxis, names)

@@ -11,8 +11,8 @@ from probmech.core import text
 from probmech.core.chains import chains_of, standard_error
 from probmech.core.doubts import Doubt
 from probmech.core.provenance import record
-from probmech.report import wording
-from probmech.report.reading import notes_of
+from probmech.report.shared import wording
+from probmech.report.shared.reading import notes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,7 +130,7 @@ def _solver(result: xr.Dataset, widths: np.ndarray) -> Iterator[tuple[str, str]]
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     if ax is None and "safe" in result:
         figure, (left, right) = style.panels(1, 2, size=(11, 4.5))
@@ -144,7 +144,7 @@ def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
 
 def _distribution(ax: Axes, result: xr.Dataset) -> None:
     """The distribution function shows point masses and brackets, which a histogram would blur."""
-    from probmech.report import style
+    from probmech.report.shared import style
 
     lower, upper = (np.sort(result[end].values.ravel()) for end in ("lower", "upper"))
     shares = np.arange(len(lower) + 1) / len(lower)
@@ -160,7 +160,7 @@ def _distribution(ax: Axes, result: xr.Dataset) -> None:
 
 
 def _pairs(ax: Axes, result: xr.Dataset) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     result = result.assign(beyond=_holds_past_r(result))
     level, lower, safe, undecided, beyond = (

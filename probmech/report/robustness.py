@@ -8,8 +8,15 @@ import xarray as xr
 
 from probmech.core import text
 from probmech.core.provenance import record
-from probmech.report.reading import Row, by_constraint, levels_of, notes_of, rows_of, selected
-from probmech.report.wording import ADVICE, advice, assumption, method_names
+from probmech.report.shared.reading import (
+    Row,
+    by_constraint,
+    levels_of,
+    notes_of,
+    rows_of,
+    selected,
+)
+from probmech.report.shared.wording import ADVICE, advice, assumption, method_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -146,7 +153,7 @@ def _method(found: Row, seed: Any) -> str:
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     ((_, found),) = rows_of(result, ())
     window = _close_up(result, found) if ax is None else None
@@ -180,7 +187,7 @@ def _close_up(result: xr.Dataset, found: Row) -> tuple[float, float] | None:
 def _draw(
     ax: Axes, result: xr.Dataset, found: Row, window: tuple[float, float], most: int | None = None
 ) -> list[Any]:
-    from probmech.report import lines, style
+    from probmech.report.shared import lines, style
 
     lower, upper = found["lower"], found["upper"]
     name = f"R in {text.bracket(lower, upper)}"

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from probmech.core import text
-from probmech.report.reading import by_constraint, levels_of, lowest_first, notes_of
+from probmech.report.shared.reading import by_constraint, levels_of, lowest_first, notes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +45,7 @@ def summary(result: xr.Dataset, *, rows: int | None = 40) -> str:
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import lines, style
+    from probmech.report.shared import lines, style
 
     draws, labels = _draws(result)
     mean, error = _mean_and_error(draws)
@@ -64,7 +64,7 @@ def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
 
 
 def _histograms(ax: Axes, draws: np.ndarray, labels: list[str]) -> None:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     edges = np.histogram_bin_edges(draws[np.isfinite(draws)].astype(float), 41)
     ax.axvline(0, color=style.BLACK, linewidth=0.8)

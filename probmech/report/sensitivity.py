@@ -8,7 +8,7 @@ import xarray as xr
 from probmech.core import text
 from probmech.core.provenance import record
 from probmech.report import sweep
-from probmech.report.reading import rows_of
+from probmech.report.shared.reading import rows_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +81,7 @@ def _verdict(result: xr.Dataset) -> str:
 
 
 def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    from probmech.report import style
+    from probmech.report.shared import style
 
     names, steps = result["parameter"].values, result.sizes["step"]
     figure, ax = style.canvas(ax, (9, min(1.8 + len(names) * max(0.22 * steps, 0.6), 16)))
@@ -106,7 +106,7 @@ def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
 
 def _bars(ax: Axes, part: xr.Dataset, rows: np.ndarray, height: float, colour: str) -> Any:
     """Bars from the baseline to each bracket, marked with the value that was tried."""
-    from probmech.report import style
+    from probmech.report.shared import style
 
     start = float(part["baseline_lower"] + part["baseline_upper"]) / 2
     lower, upper = part["lower"].values, part["upper"].values

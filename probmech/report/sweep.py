@@ -9,8 +9,8 @@ import xarray as xr
 
 from probmech.core import text
 from probmech.core.provenance import record
-from probmech.report.reading import Row, notes_of, rows_of, selected
-from probmech.report.wording import ADVICE, advice, assumption, method_names
+from probmech.report.shared.reading import Row, notes_of, rows_of, selected
+from probmech.report.shared.wording import ADVICE, advice, assumption, method_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

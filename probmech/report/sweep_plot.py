@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from probmech.core import text
-from probmech.report import style
-from probmech.report.reading import selected
+from probmech.report.shared import style
+from probmech.report.shared.reading import selected
 
 _MAX_PANELS = 24
 _MAX_WRITTEN = 100

@@ -5,8 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from probmech.margins.incentive import IncentiveMargin
-from probmech.margins.joint import JointMargin
+from probmech.margins.incentive.joint import JointMargin
+from probmech.margins.incentive.margin import IncentiveMargin
 from probmech.sweeps.sweep import sweep
 
 

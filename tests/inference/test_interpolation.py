@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_expit, logsumexp
 
 import probmech as pb
-from probmech.inference.surrogate import Grid, interpolate
+from probmech.inference.likelihood.surrogate import Grid, interpolate
 from tests.inference.raters import raters, simulate
 
 QUICK = {"chains": 2, "draws": 500}

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probmech as pb
-from probmech.inference.collapse import Cells, collapse
-from probmech.inference.observations import read
-from probmech.inference.resolution import resolution_of
-from probmech.inference.world_density import outline
+from probmech.inference.data.observations import read
+from probmech.inference.data.resolution import resolution_of
+from probmech.inference.likelihood.collapse import Cells, collapse
+from probmech.inference.likelihood.world_density import outline
 from tests.inference.raters import BINARY, raters
 
 WORLD = outline(raters())

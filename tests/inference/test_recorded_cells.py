@@ -11,7 +11,7 @@ import probmech as pb
 from probmech import agents
 from probmech.agents import noisy
 from probmech.inference.fit import prepare
-from probmech.inference.quadrature import Quadrature
+from probmech.inference.likelihood.quadrature import Quadrature
 
 GAME = pb.mechanisms.first_price_game(pb.worlds.PrivateValues(2, pb.Interval(0, 20)))
 VALUES = np.array([0.3, 1.0, 7.0, 7.1, 13.3, 19.9])

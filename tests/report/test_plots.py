@@ -9,7 +9,7 @@ import xarray as xr
 from nbclient import NotebookClient
 
 import probmech as pb
-from probmech.report import style
+from probmech.report.shared import style
 from tests.report.results import LABELS, curve, drawn, exact, sample
 from tests.solvers.fakes import Fake, line
 

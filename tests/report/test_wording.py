@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import probmech as pb
-from probmech.report.wording import ADVICE
+from probmech.report.shared.wording import ADVICE
 
 
 @pytest.mark.parametrize("advice", ADVICE.values(), ids=ADVICE)

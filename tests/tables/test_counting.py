@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 import probmech as pb
-from probmech.margins.counted import Counter
+from probmech.margins.exact.counted import Counter
 from probmech.tables.counts import count_vectors, log_orders
 from probmech.tables.payoff_table import Tabulator
 from tests.tables.oracle import (

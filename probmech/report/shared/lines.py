@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from probmech.core import text
-from probmech.report import style
+from probmech.report.shared import style
 
 MAX_NAMED = 6
 MAX_DRAWN = 16  # more lines than this make a thicket

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from probmech.game.game import Game
-from probmech.mechanisms.signals import (
+from probmech.mechanisms.peer_prediction.signals import (
     SignalWorld,
     as_a_pair,
     designers_joint,

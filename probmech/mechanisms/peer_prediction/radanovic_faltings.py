@@ -9,7 +9,12 @@ from jax.typing import ArrayLike
 
 from probmech.core.validation import count, number
 from probmech.game.game import Game
-from probmech.mechanisms.signals import StateWorld, padded, reporting_game, require_state
+from probmech.mechanisms.peer_prediction.signals import (
+    StateWorld,
+    padded,
+    reporting_game,
+    require_state,
+)
 from probmech.protocol import ModelError
 
 

@@ -18,15 +18,15 @@ from probmech.engine.tracing.program import Cache, Tables
 from probmech.engine.tracing.trace_state import Check, Rule
 from probmech.game.game import Game
 from probmech.game.keywords import changed
-from probmech.inference import surrogate
-from probmech.inference.agent_density import AgentDensity, Choice
-from probmech.inference.collapse import Collapsed, padded, unique_rows
+from probmech.inference.likelihood import surrogate
+from probmech.inference.likelihood.agent_density import AgentDensity, Choice
+from probmech.inference.likelihood.collapse import Collapsed, padded, unique_rows
+from probmech.inference.likelihood.quadrature import Quadrature
+from probmech.inference.likelihood.scoring import POSSIBLE
+from probmech.inference.likelihood.surrogate import FINEST, MAX_AXES, MAX_LOGIT, Grid, Surrogate
+from probmech.inference.likelihood.walls import brackets
+from probmech.inference.likelihood.world_density import Arrays
 from probmech.inference.priors import LEVEL, Priors
-from probmech.inference.quadrature import Quadrature
-from probmech.inference.scoring import POSSIBLE
-from probmech.inference.surrogate import FINEST, MAX_AXES, MAX_LOGIT, Grid, Surrogate
-from probmech.inference.walls import brackets
-from probmech.inference.world_density import Arrays
 from probmech.policies.solve import Policies
 from probmech.protocol import Floats, ModelError
 

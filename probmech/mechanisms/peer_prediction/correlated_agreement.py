@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from probmech.core.validation import count
 from probmech.game.game import Game
 from probmech.game.spaces import Finite
-from probmech.mechanisms.signals import (
+from probmech.mechanisms.peer_prediction.signals import (
     SignalWorld,
     as_a_pair,
     designers_joint,

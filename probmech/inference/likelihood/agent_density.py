@@ -26,7 +26,7 @@ from probmech.engine.tracing.trace_state import Check, Rule, TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params, name_of
 from probmech.game.spaces import Finite
-from probmech.inference.scoring import (
+from probmech.inference.likelihood.scoring import (
     IMPOSSIBLE,
     Numbers,
     Scoring,
@@ -35,7 +35,7 @@ from probmech.inference.scoring import (
     score,
     score_cell,
 )
-from probmech.inference.world_density import Arrays
+from probmech.inference.likelihood.world_density import Arrays
 from probmech.play import steps
 from probmech.play.conditioning import same
 from probmech.protocol import ModelError, NotEnumerable

@@ -17,10 +17,10 @@ from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite, Interval, describe
 from probmech.guards import numpy_idioms
-from probmech.margins import focal as focal_agents
 from probmech.margins.compiled import CompiledMargin, Listing
-from probmech.margins.incentive_part import MAX_LISTED_PAIRS, Incentives
-from probmech.margins.joint import JointMargin
+from probmech.margins.incentive import focal as focal_agents
+from probmech.margins.incentive.joint import JointMargin
+from probmech.margins.incentive.part import MAX_LISTED_PAIRS, Incentives
 from probmech.margins.parts import with_faulty_agents
 from probmech.margins.search.landscape import Landscape
 from probmech.margins.search.proposals import Proposals

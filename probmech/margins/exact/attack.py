@@ -8,7 +8,7 @@ import numpy as np
 
 from probmech.game.game import Game
 from probmech.game.keywords import Params
-from probmech.margins.counted import Counter
+from probmech.margins.exact.counted import Counter
 from probmech.margins.parts import Played
 from probmech.play import steps
 from probmech.protocol import Attack, Floats

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from probmech.inference.entries import spelling
+from probmech.inference.data.entries import spelling
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 50  # how far down the header may be

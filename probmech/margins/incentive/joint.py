@@ -24,7 +24,7 @@ from probmech.protocol import (
 )
 
 if TYPE_CHECKING:
-    from probmech.margins.incentive import IncentiveMargin
+    from probmech.margins.incentive.margin import IncentiveMargin
 
 
 class JointMargin(BaseMargin):

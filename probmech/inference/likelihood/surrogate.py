@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.inference.scoring import IMPOSSIBLE, POSSIBLE, Numbers
+from probmech.inference.likelihood.scoring import IMPOSSIBLE, POSSIBLE, Numbers
 from probmech.protocol import Floats, Mask, ModelError
 
 MAX_AXES = 3  # besides the level

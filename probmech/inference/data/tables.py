@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from probmech.inference.csv_files import read_csv
-from probmech.inference.entries import Where, as_cells, plain, spelling
+from probmech.inference.data.csv_files import read_csv
+from probmech.inference.data.entries import Where, as_cells, plain, spelling
 
 KEYS = ("round", "agent", "subject", "action", "type", "weight")
 _BY_DEFAULT = ("round", "agent", "subject", "action", "type")

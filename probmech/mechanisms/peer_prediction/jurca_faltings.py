@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from probmech.core.validation import count, number
 from probmech.game.bounds import evaluate
 from probmech.game.game import Game
-from probmech.mechanisms.signals import (
+from probmech.mechanisms.peer_prediction.signals import (
     StateWorld,
     padded,
     reporting_game,

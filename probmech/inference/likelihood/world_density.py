@@ -25,7 +25,7 @@ from probmech.engine.tracing.trace_state import Check, Rule, Shape, TraceState
 from probmech.game.game import Game
 from probmech.game.keywords import Params
 from probmech.game.spaces import Finite
-from probmech.inference.scoring import Numbers, Scoring, safe_log, score, zeros_for
+from probmech.inference.likelihood.scoring import Numbers, Scoring, safe_log, score, zeros_for
 from probmech.play import steps
 from probmech.play.conditioning import Dependencies, find_dependencies, same
 from probmech.protocol import ModelError, NotEnumerable

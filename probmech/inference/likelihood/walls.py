@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probmech.inference.scoring import Numbers
+from probmech.inference.likelihood.scoring import Numbers
 from probmech.protocol import Floats, Mask
 
 

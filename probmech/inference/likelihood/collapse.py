@@ -1,7 +1,7 @@
 """Observations, collapsed so that a likelihood computes each distinct term once.
 
 A *cell* is what was seen of one participant in one round, and a *pattern* is a distinct round. A
-*scene* holds the rounds that the world treats alike: those that agree in their observed sites.
+*context* holds the rounds that the world treats alike: those that agree in their observed sites.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ DENSE = 32  # up to so many entries for each pair, a product with counts beats l
 class Cells(NamedTuple):
     """One entry for each cell. Types and actions are codes, and -1 where they were not seen."""
 
-    scene: np.ndarray
+    context: np.ndarray
     seat: np.ndarray
     subject: np.ndarray
     type: np.ndarray
@@ -35,7 +35,7 @@ class Collapsed(NamedTuple):
     hidden: Cells | None
     pairs: Pairs
     counts: np.ndarray | None  # (pattern, cell): the same, where that is small
-    scene: np.ndarray  # of each pattern
+    context: np.ndarray  # of each pattern
     repeats: np.ndarray  # how many rounds each pattern stands for
 
 
@@ -52,9 +52,9 @@ def collapse(rounds: np.ndarray, rows: Cells) -> tuple[Collapsed, np.ndarray, np
     starts, numbers = np.flatnonzero(np.diff(rounds, prepend=-1)), dict[bytes, int]()
     members = np.split(cell[np.lexsort((cell, rounds))], starts[1:])
     pattern = np.array([numbers.setdefault(own.tobytes(), len(numbers)) for own in members])
-    scene = np.zeros(len(numbers), int)
-    scene[pattern] = rows.scene[starts]
-    repeats = np.bincount(pattern, minlength=len(padded(scene))).astype(float)
+    context = np.zeros(len(numbers), int)
+    context[pattern] = rows.context[starts]
+    repeats = np.bincount(pattern, minlength=len(padded(context))).astype(float)
 
     distinct, pair = unique_rows(np.c_[pattern[rounds], cell])
     count = np.bincount(pair, minlength=len(padded(distinct))).astype(float)
@@ -64,7 +64,7 @@ def collapse(rounds: np.ndarray, rows: Cells) -> tuple[Collapsed, np.ndarray, np
     if len(repeats) * cells <= DENSE * len(count):
         counts = np.zeros((len(repeats), cells))
         np.add.at(counts, (pairs.pattern, pairs.cell), pairs.times)
-    return Collapsed(groups[0], groups[1], pairs, counts, padded(scene), repeats), pattern, pair
+    return Collapsed(groups[0], groups[1], pairs, counts, padded(context), repeats), pattern, pair
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probmech.engine.execution.state_sums import LEVELS_PER_CALL, MAX_COST, Enumerator, Means
 from probmech.engine.tracing.program import Cache, Program
-from probmech.margins.counted import Counter
+from probmech.margins.exact.counted import Counter
 from probmech.margins.parts import Part, Played, run_parts
 from probmech.protocol import Floats, Mask, NotEnumerable
 

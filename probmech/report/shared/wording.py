@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from probmech.report.reading import Row
+from probmech.report.shared.reading import Row
 
 ADVICE = {
     "tied": (

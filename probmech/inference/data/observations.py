@@ -7,10 +7,10 @@ import pandas as pd
 
 from probmech.core.text import plural
 from probmech.game.spaces import Finite, Space
-from probmech.inference import entries, tables
-from probmech.inference.entries import Coded, Labels, Where
-from probmech.inference.tables import Rows
-from probmech.inference.world_density import Outline
+from probmech.inference.data import entries, tables
+from probmech.inference.data.entries import Coded, Labels, Where
+from probmech.inference.data.tables import Rows
+from probmech.inference.likelihood.world_density import Outline
 
 MAX_ACTIONS = 2**21
 

@@ -14,9 +14,9 @@ from jax import Array
 from probmech.engine.jaxpr import queries
 from probmech.engine.tracing.compile_cache import Compiled
 from probmech.engine.tracing.program import Tables, digits
-from probmech.inference.agent_density import EPSILON, ON_EDGE, AgentDensity, Choice
-from probmech.inference.scoring import IMPOSSIBLE
-from probmech.inference.world_density import Arrays
+from probmech.inference.likelihood.agent_density import EPSILON, ON_EDGE, AgentDensity, Choice
+from probmech.inference.likelihood.scoring import IMPOSSIBLE
+from probmech.inference.likelihood.world_density import Arrays
 from probmech.protocol import Floats, Mask
 
 Setting = tuple[float, Tables, Arrays]  # the level, the policies and the parameters

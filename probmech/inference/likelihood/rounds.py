@@ -11,14 +11,14 @@ from jax import Array
 from probmech.core.text import plural
 from probmech.engine.tracing.trace_state import Check, Rule
 from probmech.game.game import Game, truthful
-from probmech.inference.agent_density import AgentDensity, Choice
-from probmech.inference.agent_terms import AgentTerms, Cases
-from probmech.inference.collapse import Cells, Collapsed, collapse, unique_rows
-from probmech.inference.observations import Observations
+from probmech.inference.data.observations import Observations
+from probmech.inference.data.resolution import tidied
+from probmech.inference.likelihood.agent_density import AgentDensity, Choice
+from probmech.inference.likelihood.agent_terms import AgentTerms, Cases
+from probmech.inference.likelihood.collapse import Cells, Collapsed, collapse, unique_rows
+from probmech.inference.likelihood.scoring import Numbers
+from probmech.inference.likelihood.world_density import HINT, Arrays, Outline, WorldDensity
 from probmech.inference.priors import Priors
-from probmech.inference.resolution import tidied
-from probmech.inference.scoring import Numbers
-from probmech.inference.world_density import HINT, Arrays, Outline, WorldDensity
 from probmech.protocol import ModelError
 
 MAX_TERMS = 2**22  # in one evaluation; NUTS takes about 50,000 of them
@@ -31,8 +31,8 @@ class Data(NamedTuple):
 
     rounds: Collapsed
     cases: Cases
-    candidates: Numbers | None  # (scene, row, agent, ...): the types that the world scores
-    observed: dict[str, np.ndarray]  # each scene's sites; NaN where they were not seen
+    candidates: Numbers | None  # (context, row, agent, ...): the types that the world scores
+    observed: dict[str, np.ndarray]  # each context's sites; NaN where they were not seen
     params: dict[str, np.ndarray]
 
 
@@ -51,7 +51,7 @@ class Details(NamedTuple):
         Array  # for each pair, the log probability of its action given all else that was seen
     )
     states: Numbers  # (pattern, state): log weights, given all but the actions
-    scores: Numbers  # (scene, state, type, seat): log probabilities of hidden types
+    scores: Numbers  # (context, state, type, seat): log probabilities of hidden types
 
 
 class _Terms(NamedTuple):
@@ -94,7 +94,7 @@ class Likelihood:
         self.latents = self._world.latents if self._world else {}
         self._check_sizes(world)
 
-        scenes, observed = self._scenes()
+        contexts, observed = self._contexts()
         alike = self.density.alike and (
             not self._world or (self._world.alike and self._world.listed)
         )
@@ -102,14 +102,14 @@ class Likelihood:
             self._refuse_unplaced()
         self.subjects = len(seen.subjects.names) if seen.subjects and priors.varies else 1
         self.rows = Cells(
-            scenes[seen.rounds.codes],
+            contexts[seen.rounds.codes],
             seen.seats.codes * (not alike),
             seen.subjects.codes if seen.subjects and priors.varies else 0 * seen.seats.codes,
             seen.types.codes,
             seen.actions.codes,
         )
         rounds, self.pattern, self.pair = collapse(seen.rounds.codes, self.rows)
-        candidates = self._candidates(scenes.max() + 1)
+        candidates = self._candidates(contexts.max() + 1)
         self._refuse_large(rounds, candidates)
         self.index = np.arange(self.rows.seat.max() + 1) * (not self.density.alike)
         values = Choice(self.index, self.types, actions)
@@ -160,27 +160,27 @@ class Likelihood:
                 "from 0."
             )
 
-    def _scenes(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Each round's scene, and each scene's observed sites."""
+    def _contexts(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Each round's context, and each context's observed sites."""
         rounds, sites = len(self.seen.rounds.names), self.seen.sites if self._world else {}
         if self._world and (self.latents or not self._world.listed):
-            scenes = np.arange(rounds)
+            contexts = np.arange(rounds)
         else:
             codes = np.stack([np.zeros(rounds, int), *(site.codes for site in sites.values())], 1)
-            scenes = unique_rows(codes)[1]
-        firsts = np.unique(scenes, return_index=True)[1]
+            contexts = unique_rows(codes)[1]
+        firsts = np.unique(contexts, return_index=True)[1]
         values = {k: np.where(site.seen, site.decoded(), np.nan) for k, site in sites.items()}
-        return scenes, {name: own[firsts] for name, own in values.items()}
+        return contexts, {name: own[firsts] for name, own in values.items()}
 
-    def _candidates(self, scenes: int) -> np.ndarray | None:
+    def _candidates(self, contexts: int) -> np.ndarray | None:
         if self._world is None:
             return None
         if self._world.listed:
             every = np.arange(len(self.types))[:, None]
-            return self.types[np.broadcast_to(every, (scenes, len(every), self._agents))]
+            return self.types[np.broadcast_to(every, (contexts, len(every), self._agents))]
         row, agent = np.divmod(self.rows.seat, self._agents)
-        codes = np.zeros((scenes, self._world.rows, self._agents), int)
-        codes[self.rows.scene, row, agent] = self.rows.type
+        codes = np.zeros((contexts, self._world.rows, self._agents), int)
+        codes[self.rows.context, row, agent] = self.rows.type
         return self.types[codes]
 
     def _refuse_large(self, rounds: Collapsed, candidates: np.ndarray | None) -> None:
@@ -201,8 +201,8 @@ class Likelihood:
         logs, own_checks = self.agent(point.levels, point.free, params, cases)
         scores, weights, checks = jnp.zeros((1, 1, 1, 1)), jnp.zeros((1, 1)), dict[Rule, Check]()
         if self._world:
-            each_scene = jax.vmap(self._world, (None, 0, 0, 0))
-            scores, weights, checks = each_scene(
+            each_context = jax.vmap(self._world, (None, 0, 0, 0))
+            scores, weights, checks = each_context(
                 params, point.latents, data.observed, data.candidates
             )
         whole, bare = [], []
@@ -210,17 +210,17 @@ class Likelihood:
             bare.append(jnp.zeros((len(cells.seat), 1)))
             if self._world:
                 row, agent = jnp.divmod(cells.seat, self._agents)
-                bare[0] = scores[cells.scene, :, cells.type if self._world.listed else row, agent]
+                bare[0] = scores[cells.context, :, cells.type if self._world.listed else row, agent]
             whole.append(bare[0] + jnp.where(cells.action >= 0, logs[cases.of_known], 0)[:, None])
         if cells := rounds.hidden:
-            each_type = scores[cells.scene, :, :, cells.seat % self._agents]
+            each_type = scores[cells.context, :, :, cells.seat % self._agents]
             whole.append(jax.nn.logsumexp(each_type + logs[cases.of_hidden][:, None], axis=-1))
             bare.append(jnp.zeros_like(whole[-1]))
         checks = checks | {
             Rule(AFTER + at, rule.kind, rule.message): own
             for at, (rule, own) in enumerate(sorted(own_checks.items()))
         }
-        weights = weights[rounds.scene] if len(weights) > 1 else weights
+        weights = weights[rounds.context] if len(weights) > 1 else weights
         return _Terms(jnp.concatenate(whole), jnp.concatenate(bare), weights, scores, checks)
 
     def __call__(self, point: Point, data: Data) -> tuple[Array, dict[Rule, Check]]:

@@ -1,0 +1,1 @@
+"""Observed play, from users' arrays, tables and files to checked rows."""

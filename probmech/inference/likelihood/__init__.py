@@ -1,0 +1,1 @@
+"""How likely the declared world and agent make the observed rounds."""

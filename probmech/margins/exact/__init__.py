@@ -1,0 +1,1 @@
+"""Exact means of a declared margin, and what can be read from them."""

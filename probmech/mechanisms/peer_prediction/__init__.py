@@ -1,0 +1,1 @@
+"""Mechanisms that pay for reports which nobody can check."""
