@@ -26,6 +26,7 @@ for draws in {draws}:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
 @pytest.mark.parametrize(("grid", "few", "many"), [(101, 2_000, 20_000), (3, 2 * 10**6, 10**7)])
 def test_memory_stays_flat_however_many_constraints_and_draws(grid, few, many):
@@ -36,6 +37,7 @@ def test_memory_stays_flat_however_many_constraints_and_draws(grid, few, many):
     assert after - before < to_keep_the_draws / 8
 
 
+@pytest.mark.slow
 def test_deviating_to_the_desired_action_gains_exactly_nothing():
     def contest(efforts):
         luck = numpyro.sample("luck", dist.Gamma(2.0, 1.0).expand([3]))

@@ -33,6 +33,7 @@ def mistaken(gamma):
     return odds / odds.sum(1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "expected"),
     [
@@ -57,6 +58,7 @@ def test_choice_probabilities(agent, expected):
     np.testing.assert_allclose(pb.action_probs(UNEVEN, agent, 0.4), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_strategic_agent_is_solved_at_the_level_that_its_wrapper_gives():
     game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState(prior=0.5))
     logit = agents.rescale(agents.logit_response(), 0.5)
@@ -74,6 +76,7 @@ def test_misperceived_numbers_stay_near_and_end_uniform():
     assert stats.kstest(anywhere, stats.uniform(2, 2).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("items", [3, 5])
 def test_misperceived_rankings_follow_mallows(items):
     game, own = reporting(pb.Rankings(items)), [2, 0, 1, 4, 3][:items]
@@ -104,6 +107,7 @@ def test_a_biased_ranking_orders_items_by_their_blended_places(start, end, twelf
     assert (np.diff(blended[ranking]) >= 0).all()
 
 
+@pytest.mark.slow
 def test_a_shared_shock_strikes_everyone_at_once():
     game = UNEVEN.replace(world=lambda: jnp.full(3, 4))
 

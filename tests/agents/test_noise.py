@@ -20,6 +20,7 @@ def bids(agent, value, gamma):
     return np.asarray(jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 5000)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "centre", "sd"), [(noisy(), 1, 2), (noisy(pb.agents.biased("high"), 5), 2.8, 1)]
 )
@@ -41,6 +42,7 @@ def test_finite_numbers_have_the_odds_of_the_density():
     np.testing.assert_array_equal(pb.action_probs(game, noisy(), 0.0), np.eye(3))
 
 
+@pytest.mark.slow
 def test_a_margin_draws_the_same_error():
     margin = pb.performance_margin(
         AUCTION, noisy(), pb.mechanisms.revenue, threshold=0, bounds=(0, 10)
@@ -58,6 +60,7 @@ def test_rankings_are_refused():
         pb.incentive_margin(game, noisy())
 
 
+@pytest.mark.slow
 def test_each_side_of_a_box_has_an_error_of_its_own():
     game = pb.Game(world=lambda: np.zeros(2), mechanism=abs, actions=pb.Interval([0, 0], [1, 50]))
 

@@ -62,6 +62,7 @@ def gamble(shift=0.0):
     return symmetric_game(np.eye(2), 0).replace(mechanism=pay, params={"desired": 0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 1e4])
 def test_risk_aversion_switches_at_the_certainty_equivalent(shift):
     critical = brentq(lambda a: np.exp(-3 * a) + np.exp(a) - 2 * np.exp(-a / 2), 0.01, 2)
@@ -81,6 +82,7 @@ def test_a_belief_outside_the_space_is_refused():
         pb.action_probs(agreement(0.5), agents.level_k(1, level_zero=lambda signal: signal + 1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "value"),
     [
@@ -99,6 +101,7 @@ def test_an_option_may_be_a_function_of_the_parameters(make, value):
     assert found == pytest.approx(pb.action_probs(gamble(), make(value), 0.5), abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_an_option_compiles_once():
     game = agreement(0.5)
     game = game.replace(params={**game.params, "scale": 1.0}, symmetric=True)

@@ -41,6 +41,7 @@ def infinite_noise(value, gamma, *, game):
     return jnp.clip(game.strategy(value) + error, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "expected", "advice"),
     [
@@ -72,6 +73,7 @@ def test_long_rankings_are_grouped_by_first_choice():
     assert (check.choice.sel(gamma=0) == np.eye(15)).all()
 
 
+@pytest.mark.slow
 def test_a_mistake_in_the_declaration_is_raised():
     with pytest.raises(pb.ModelError, match="nothing supplies"):
         pb.check_agent(lambda value, gamma, *, spite: value, AUCTION)
@@ -79,6 +81,7 @@ def test_a_mistake_in_the_declaration_is_raised():
         pb.check_agent(AUCTION, agents.trembling)
 
 
+@pytest.mark.slow
 def test_checking_an_agent_leaves_its_spaces_exact():
     space = pb.Finite([0.1, 0.2, 0.7])
     game = pb.Game(world=lambda: np.full(2, 0.1), mechanism=jnp.sum, types=space, actions=space)

@@ -18,6 +18,7 @@ def test_arviz_gives_the_conditional_mean_within_its_mcse():
     assert (abs(table["mean"] - agreement_margins(0.2)) < 4 * table["mcse_mean"]).all()
 
 
+@pytest.mark.slow
 def test_the_mcse_is_the_spread_over_seeds():
     samples = [pb.sample(MARGIN, 0.2, draws=250, seed=seed) for seed in range(200)]
     means = np.array([sample.margin.mean(["chain", "draw"])[0] for sample in samples])

@@ -25,6 +25,7 @@ def test_a_profitable_boston_misreport_among_5040_rankings():
     assert "values" not in vars(game.types)  # they were never listed
 
 
+@pytest.mark.slow
 def test_the_search_cannot_convict_a_truthful_mechanism():
     game = pb.mechanisms.second_price_game(pb.worlds.PrivateValues(3))
     assert (

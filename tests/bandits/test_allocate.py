@@ -24,6 +24,7 @@ def problems(draw):
     return rewards, rng.integers(covariate_steps + 1, size=actions), draw(st.integers(1, actions))
 
 
+@pytest.mark.slow
 @both_policies
 @pytest.mark.filterwarnings("ignore:.*UCBF")
 @settings(derandomize=True, deadline=None, max_examples=40)

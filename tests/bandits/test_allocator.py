@@ -17,6 +17,7 @@ def play(allocator, steps):
     return allocator
 
 
+@pytest.mark.slow
 @both_policies
 @pytest.mark.parametrize("pause", [0, 137, 300])
 def test_a_resumed_run_equals_an_uninterrupted_one(options, pause, tmp_path):

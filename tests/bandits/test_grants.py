@@ -10,6 +10,7 @@ from probmech.bandits.visits import Luck
 from tests.bandits.test_allocate import X, Y, both_policies
 
 
+@pytest.mark.slow
 @both_policies
 def test_a_traced_policy_funds_those_whom_ask_and_tell_would(options):
     mechanism = pb.mechanisms.fund_by_bandit(300, **options)
@@ -30,6 +31,7 @@ def test_a_traced_policy_funds_those_whom_ask_and_tell_would(options):
         assert np.flatnonzero(own).tolist() == sorted(chosen)
 
 
+@pytest.mark.slow
 def test_tied_reports_are_funded_by_lottery():
     def run(key):
         return numpyro.handlers.seed(pb.mechanisms.fund_best_reports(2), key)([1, 1, 0, 2, 1])
@@ -41,6 +43,7 @@ def test_tied_reports_are_funded_by_lottery():
     assert stats.chisquare(counts[[0, 1, 4]], [300] * 3).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_funding_the_best_reports_brackets_the_closed_form():
     result = grants.study(rules="best").squeeze()
     assert result.status == "crossed"
@@ -54,6 +57,7 @@ def success(rule, gamma):
     return draws.mean(), draws.std() / np.sqrt(draws.size)
 
 
+@pytest.mark.slow
 def test_the_policies_cross_where_an_independent_simulation_does():
     mean, error = success("ucbf", 0.266)  # that level has a standard error of 0.004
     assert abs(mean) < 4 * np.hypot(error, 0.004 * 0.28)
@@ -61,11 +65,13 @@ def test_the_policies_cross_where_an_independent_simulation_does():
     assert -4 * np.hypot(error, 0.004 * 0.28) < mean < 0.28 * (13 / 28 - 0.392)
 
 
+@pytest.mark.slow
 def test_a_free_lie_pays():
     margin = grants.incentives("smooth", candidates=30, budget=9)
     assert pb.robustness(margin).status == "fails_at_zero"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [{"bounds": (0, 0.5)}, {"covariate_bounds": (0, 0.5)}])
 def test_a_margin_refuses_rewards_or_reports_out_of_bounds(bounds):
     mechanism = pb.mechanisms.fund_by_bandit(10, policy="ucbf", bins=2, **bounds)
@@ -78,6 +84,7 @@ def test_a_margin_refuses_rewards_or_reports_out_of_bounds(bounds):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced", [False, True])
 def test_ucbf_tells_apart_reports_in_a_small_range(traced):
     reports = np.linspace(0, 0.05, 400)

@@ -41,6 +41,7 @@ def test_a_run_that_has_not_begun_can_be_shown():
     assert pb.plot(result).png().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_regret_study_covers_both_regimes():
     result = finite_bandits.study(sizes=[1000, 10_000], alpha=0.75, replicates=10)
     assert result.budget.values.tolist() == [[300, 3000], [89, 500]]

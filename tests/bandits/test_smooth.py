@@ -8,6 +8,7 @@ from probmech.bandits.smooth import Moments, wilson_upper
 from tests.bandits.test_ucbf import REFERENCE
 
 
+@pytest.mark.slow
 def test_regret_is_at_most_a_fifth_of_ucbfs():
     rng, ratios = np.random.default_rng(0), []
     for row in REFERENCE.itertuples():
@@ -19,6 +20,7 @@ def test_regret_is_at_most_a_fifth_of_ucbfs():
     assert min(ratios) > 1
 
 
+@pytest.mark.slow
 def test_it_does_not_abandon_a_good_region():
     rewards, x, means = draw(INSTANCES["multimodal"], 100_000, 1, np.random.default_rng(1))
     regrets = []

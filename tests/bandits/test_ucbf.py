@@ -15,6 +15,7 @@ from tests.bandits.oracle import loop_free_ucbf, taken_first
 REFERENCE = pd.read_csv(Path(__file__).with_name("ucbf_regret.csv"))
 
 
+@pytest.mark.slow
 def test_regret_agrees_with_the_reference():
     rng, scores = np.random.default_rng(0), []
     for row in REFERENCE.itertuples():
@@ -31,6 +32,7 @@ def test_regret_agrees_with_the_reference():
     assert abs(np.mean(scores)) < 4 / np.sqrt(len(scores))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*UCBF")
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
@@ -56,6 +58,7 @@ def test_the_sequence_is_that_of_the_loop_free_form(
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("real", [False, True])
 def test_a_long_sequence_at_the_papers_defaults_is_that_of_the_loop_free_form(real):
     n, rng = 1_000_000, np.random.default_rng(1)

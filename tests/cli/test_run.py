@@ -276,6 +276,7 @@ def test_a_point_that_raises_shows_and_fails_the_command(run):
     assert pb.load("study.nc").status.values.tolist() == ["crossed", "error"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Port 8787")
 def test_workers_and_a_scheduler_give_the_same_result(run):
     def outcome(*arguments):
@@ -295,6 +296,7 @@ def test_workers_and_a_scheduler_give_the_same_result(run):
             assert not workers & here
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_bracket_reached_so_far(tmp_path):
     (tmp_path / "slow.py").write_text(
         textwrap.dedent("""

@@ -74,6 +74,7 @@ def test_a_parameter_keeps_a_name_that_a_result_has_too():
 TABLE = margin_of(lambda gamma, *, x, fee: x.mean() - fee - gamma, x=np.zeros((2, 3)), fee=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -59,11 +59,13 @@ def test_the_design_is_that_of_a_program_written_by_hand(peers, prior, accuracy,
         assert peer_rows(peers, prior, accuracy, 0)[1] @ table <= budget + 1e-12
 
 
+@pytest.mark.slow
 def test_the_most_robust_table_is_that_of_a_program_written_by_hand():
     result = pb.design(peer_margins(game_with(1), 0.05, 0.4), UNIT)
     assert_optimal(result, best_peer_table(1, 0.3, 0.8, 0.05, 0.4))
 
 
+@pytest.mark.slow
 def test_the_cheapest_table_for_each_level_and_none_past_the_best():
     honest, budget = peer_margins(game_with(1), 0.05, 1.0)
     result = pb.design(honest, UNIT, maximize=budget, gamma=[0, 0.2, 0.9])
@@ -112,6 +114,7 @@ def best_against_any_attack(peers, lead, budget):
     return optimize.brentq(room, 0, 1, xtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peers", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_cutting_planes_find_the_best_table_against_any_attack(peers):
     margins = peer_margins(game_with(peers), 0.05, 0.4, pb.agents.worst_case)
@@ -135,6 +138,7 @@ def test_a_dip_between_the_levels_tried_is_found_and_closed():
     assert_optimal(pb.design(margin_of(model, x=0.0), {"x": (0, 1)}), 0.7, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "other"), [(1e-40, 1.0), (1e9, 1e-9)])
 def test_the_scales_of_money_and_of_constraints_do_not_matter(unit, other):
     def scaled(scale, number):
@@ -172,6 +176,7 @@ def test_a_threshold_may_be_designed():
     assert_optimal(pb.design(margin, {"target": (0, 0.6)}), 0.3)
 
 
+@pytest.mark.slow
 def test_a_probability_may_be_designed():
     def audit(reports, *, rate):
         return numpyro.sample("audited", dist.Bernoulli(rate)) * (reports[0] != 1)

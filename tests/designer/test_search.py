@@ -23,6 +23,7 @@ def simulated(mean, spread=0.3, **params):
     return pb.simulator_margin(simulate, bounds=(-2, 2), params={"x": 0.0} | params)
 
 
+@pytest.mark.slow
 def test_the_reserve_is_near_the_best_and_nothing_compiles_twice():
     margin = problems.reserve_margin()
     pb.robustness(margin.with_params(reserve=0.1), width=0.1)
@@ -40,6 +41,7 @@ def test_the_reserve_is_near_the_best_and_nothing_compiles_twice():
     assert not [name for name in events if name.endswith("backend_compile_duration")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "loss"), [("exact", 1e-5), ("betting", 0.01)])
 def test_three_parameters_reach_an_optimum_on_a_budget(method, loss):
     result = pb.design(problems.projects_margin(), {"funding": (0, 1)}, method=method, delta=0.001)
@@ -48,6 +50,7 @@ def test_three_parameters_reach_an_optimum_on_a_budget(method, loss):
     assert truth >= problems.BEST_PROJECTS_ROBUSTNESS - loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "loss"), [("exact", 1e-5), ("betting", 0.04)])
 def test_the_price_of_robustness_is_found_by_search(method, loss):
     def successes(gamma, *, funding):
@@ -67,6 +70,7 @@ def test_the_price_of_robustness_is_found_by_search(method, loss):
     assert result.objective_lower - 1e-12 <= saved <= result.objective_upper + 1e-12
 
 
+@pytest.mark.slow
 def test_a_small_island_is_found_where_r_is_otherwise_zero():
     def model(gamma, *, x):
         return (
@@ -77,6 +81,7 @@ def test_a_small_island_is_found_where_r_is_otherwise_zero():
     assert result.lower == pytest.approx(0.45, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_higher_of_two_peaks_is_chosen_even_from_the_lower():
     def mean(x):
         return np.maximum(0.4 - 3 * (x - 0.15) ** 2, 0.46 - 8 * (x - 0.8) ** 2).clip(0)
@@ -121,6 +126,7 @@ def test_the_budgets_are_kept():
     assert pb.design(margin, {"x": (0, 1)}, max_draws=100).x == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pool",
     [

@@ -21,6 +21,7 @@ def run(page, capsys):
             assert matches, f"{page.name}, line {line}, prints:\n{printed}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
 def test_the_examples_of(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

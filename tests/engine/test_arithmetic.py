@@ -24,6 +24,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("looped", [False, True])
 def test_each_rule_agrees_with_numpy(looped):
     def values(k):
@@ -45,6 +46,7 @@ def test_each_rule_agrees_with_numpy(looped):
     np.testing.assert_allclose(drawn.max(0) + drawn.min(0), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_logarithm_keeps_its_slope_at_a_whole_number():
     def agent(signal, gamma):
         lies = numpyro.sample("lies", dist.Bernoulli(-jnp.log2(1 - gamma) / 4))
@@ -55,6 +57,7 @@ def test_a_logarithm_keeps_its_slope_at_a_whole_number():
     assert slope == pytest.approx(1 / (2 * np.log(2)), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs", "names"),
     [

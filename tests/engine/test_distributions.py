@@ -34,6 +34,7 @@ def drawn(margin, *params):
     ).value[:, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "log_tail"),
     [
@@ -63,6 +64,7 @@ def test_a_truncated_normal_of_scale_zero_is_its_nearest_point():
         drawn(margin, 0, 1, 2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["low", "high"])
 def test_one_sided_truncation_reaches_its_limit(end):
     margin = margin_of(lambda g: dist.TruncatedNormal(np.array([-1.0, 0, 1]), g, **{end: 0.0}))
@@ -70,6 +72,7 @@ def test_one_sided_truncation_reaches_its_limit(end):
     assert (draws(margin, 0.0).value == expected).all()
 
 
+@pytest.mark.slow
 def test_students_t_reaches_the_normal():
     margin = margin_of(lambda g: dist.StudentT(1 / g))
     for level in (0.0, 1e-200):
@@ -131,6 +134,7 @@ class Named(dist.BernoulliProbs):
         super().__init__(gamma / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "mean", "enumerable"),
     [(Flipped, 0.8, False), (Scored, 0.8, True), (Shifted, 1.2, False), (Named, 0.1, True)],

@@ -30,6 +30,7 @@ def test_many_settings_at_once():
         np.testing.assert_allclose(mean[row][:, [1, 2]], expected, atol=1e-14)
 
 
+@pytest.mark.slow
 def test_each_finite_distribution():
     def model(gamma):
         laws = [
@@ -78,6 +79,7 @@ def test_many_states_are_summed_in_pieces():
     )
 
 
+@pytest.mark.slow
 def test_a_tie_survives_a_float32_table():
     accuracy = jnp.array([0.2, 0.8])
 
@@ -102,6 +104,7 @@ def test_a_large_model_is_refused_under_exact_and_sampled_under_auto():
     assert result.lower <= 0.4 <= result.upper
 
 
+@pytest.mark.slow
 def test_an_agent_with_much_noise_and_few_actions_stays_enumerable():
     def fickle(signal, gamma, *, index):
         moods = numpyro.sample("moods", dist.Bernoulli(gamma).expand([14]))

@@ -12,6 +12,7 @@ from probmech.engine.vectorize.interpreter import Interpreter
 from probmech.engine.vectorize.reductions import REPLACEMENTS
 
 
+@pytest.mark.slow
 def test_shares_tie_with_decimals_as_in_numpy():
     sizes, table = (3, 7, 10, 49), jnp.array([0.3, 0.7], jnp.float32)
 

@@ -154,6 +154,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_many_draws_at_once_equal_vmap(function):
     x = np.random.default_rng(0).normal(size=(4, 3, BATCH)).astype(np.float32)

@@ -30,6 +30,7 @@ def second_price(bids):
     return jnp.arange(3) == bids.argmax(), jnp.sort(bids)[1], noise
 
 
+@pytest.mark.slow
 def test_a_deviation_runs_on_the_same_world_agents_and_lottery():
     game = auction(
         mechanism=second_price,

@@ -61,6 +61,7 @@ def linear_solve(function, x):
     return jax.lax.custom_linear_solve(lambda y: y, x, lambda _, y: function(y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [root, linear_solve, lambda f, x: jax.checkpoint(f)(x)])
 def test_a_table_deep_inside_a_step_tells_two_models_apart(wrap):
     def margin(table):

@@ -30,6 +30,7 @@ def tripled(heads, _):
     return scan(lambda x, _: (3 * x, None), heads, None, length=25)[0] / 3.0**25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -79,6 +80,7 @@ def share(heads):
     return (heads * jnp.arange(4) < 2).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -146,6 +148,7 @@ def spends_all(heads, _):
     return scan(one_round, jnp.array(5, jnp.int32), None, length=40)[0] / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

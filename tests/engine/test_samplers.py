@@ -50,6 +50,7 @@ def test_gamma_of_a_huge_shape_has_the_right_spread():
     assert found.std() / 1e9**0.5 == pytest.approx(1, abs=4.5 / (2 * SIZE) ** 0.5)
 
 
+@pytest.mark.slow
 def test_beta():
     margin = sampled(dist.Beta, a=1.0, b=1.0)
     for a, b in [(0.01, 0.01), (0.5, 0.5), (1, 1), (2, 5), (0.1, 1e6), (1e4, 1e4), (30, 0.2)]:
@@ -83,6 +84,7 @@ def test_noise_of_scale_gamma_works_at_zero():
     assert not draws(pb.model_margin(model, bounds=(-9, 9)), 0.0).value.any()
 
 
+@pytest.mark.slow
 def test_dirichlet_has_beta_margins():
     shapes = np.array([0.02, 1.0, 40.0])
     found = draws(sampled(dist.Dirichlet, a=shapes), 0, SIZE).value
@@ -129,6 +131,7 @@ def test_simple_continuous_distributions_in_one_model_are_right_and_independent(
     assert abs(stats.spearmanr(found).statistic - np.eye(len(CONTINUOUS))).max() < 4.5 / SIZE**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probs", [[0, 0.2, 0, 0.8, 0], np.arange(40) / 780])
 def test_categorical(probs):
     probs = np.array(probs)
@@ -156,6 +159,7 @@ def assert_counts_follow(found, distribution):
     assert stats.chisquare(seen, expected).pvalue > LEAST_P
 
 
+@pytest.mark.slow
 def test_poisson():
     margin = sampled(dist.Poisson, a=1.0)
     assert not draws(margin.with_params(a=0.0), 0).value.any()
@@ -164,6 +168,7 @@ def test_poisson():
         assert_counts_follow(found, stats.poisson(rate))
 
 
+@pytest.mark.slow
 def test_binomial():
     margin = sampled(lambda a, b: dist.Binomial(a.astype(int), b), a=1.0, b=0.5)
     for n, p, certain in [(0, 0.5, 0), (10**6, 0, 0), (10**6, 1, 10**6)]:
@@ -219,6 +224,7 @@ def test_discrete_uniform():
     assert_counts_follow(found % 7, stats.randint(0, 7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3])
 def test_each_agent_draws_with_its_own_shapes(count):
     """With two agents, an axis of agents can be mistaken for that of Beta's two Gamma draws."""

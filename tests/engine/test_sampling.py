@@ -45,6 +45,7 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_every_level_and_parameter():
     game = agreement(utility=lambda types, pay: 0.987 * pay)
     margin = pb.incentive_margin(game, bad_mouther)
@@ -139,6 +140,7 @@ def test_one_numpy_table_serves_both_precisions(reader):
     assert abs(mean - 0.32) <= error < 1e-7
 
 
+@pytest.mark.slow
 def test_margins_work_from_many_threads_at_once():
     def solve(prior):
         game = agreement(params={"prior": prior})
@@ -148,6 +150,7 @@ def test_margins_work_from_many_threads_at_once():
         assert list(pool.map(solve, [0.3, 0.5, 0.7])) == pytest.approx([15 / 46, 9 / 34, 3 / 22])
 
 
+@pytest.mark.slow
 def test_a_margin_survives_pickling():
     margin = pb.incentive_margin(agreement(), bad_mouther)
     before = draws(margin, 0.2)

@@ -20,6 +20,7 @@ def charge(*args):
 jitted, inlined = jax.jit(charge), jax.jit(charge, inline=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

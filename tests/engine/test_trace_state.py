@@ -45,6 +45,7 @@ def either(trace, gamma, _):
     return SiteHandler(trace, ("model",)).call(cond, gamma < 1, coins, lambda _: 0, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "digit", "expected"),
     [

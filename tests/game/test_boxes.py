@@ -33,6 +33,7 @@ def test_a_box_lists_its_grid_and_finds_each_point():
         pb.Interval([0, 0], [1, 1, 1])
 
 
+@pytest.mark.slow
 def test_gains_add_up_over_the_items():
     margin = pb.incentive_margin(
         two_first_price_auctions(), A.trembling, types=[[1, 2]], deviations=[[0.25, 0.5]]
@@ -42,6 +43,7 @@ def test_gains_add_up_over_the_items():
     assert_mean(margin, 0.4, [3 * one_item])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
     [A.misperception, A.biased("high"), A.constant([0, 1]), A.bad_mouther, A.biased_worker],

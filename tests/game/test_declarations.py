@@ -43,6 +43,7 @@ def test_finite_takes_ordinary_collections(values):
     assert pb.Finite(values).values.tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "outsider"),
     [

@@ -38,6 +38,7 @@ def test_a_grid_holds_the_nearest_floats_to_its_decimals(start, length, grid):
     assert pb.Interval(float(low), float(high), grid).values.tolist() == expected
 
 
+@pytest.mark.slow
 def test_a_computed_action_ties_with_the_listed_one():
     game = matching_game(lambda: jnp.array([0.3, 0.3]), pb.Finite([0.1, 0.3]))
 

@@ -117,6 +117,7 @@ def test_the_read_that_matters_is_the_one_blamed():
         draws(margin_of(read), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [exact, draws])
 def test_an_index_is_checked_at_every_parameter_value(read):
     margin = margin_of(lambda n: jnp.asarray(FINES)[n], strikes=1)
@@ -125,6 +126,7 @@ def test_an_index_is_checked_at_every_parameter_value(read):
         read(margin.with_params(strikes=3), 1.0)
 
 
+@pytest.mark.slow
 def test_one_index_in_a_million_is_caught():
     margin = margin_of(lambda n: jnp.asarray(FINES)[n])
     with pytest.raises(pb.ModelError, match="out of range"):
@@ -152,6 +154,7 @@ def test_a_nan_that_decides_is_refused(decide):
         exact(margin, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("decide", "mean"),
     [
@@ -171,6 +174,7 @@ def test_a_nan_that_is_dealt_with_is_accepted(decide, mean):
     assert exact(margin_of(decide), 0.5) == pytest.approx([mean])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [exact, draws])
 def test_a_nan_that_only_an_infinite_parameter_gives_is_refused(read):
     def model(gamma, *, fine):
@@ -182,6 +186,7 @@ def test_a_nan_that_only_an_infinite_parameter_gives_is_refused(read):
         read(margin.with_params(fine=np.inf), 0.5)
 
 
+@pytest.mark.slow
 def test_draws_go_on_unchanged_after_a_masked_read():
     masked = margin_of(lambda n: jnp.where(n < 3, jnp.asarray(FINES)[n], 1))
     clipped = margin_of(lambda n: jnp.asarray(FINES)[jnp.minimum(n, 2)])
@@ -190,6 +195,7 @@ def test_draws_go_on_unchanged_after_a_masked_read():
     assert_mean(masked, 0.5, 11 / 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entries", [41, 42])
 def test_an_index_is_checked_in_a_game_that_is_counted(entries):
     def jurors():
@@ -210,6 +216,7 @@ def test_an_index_is_checked_in_a_game_that_is_counted(entries):
             pb.robustness(margin, method="exact")
 
 
+@pytest.mark.slow
 def test_an_installed_model_meets_the_same_guards(tmp_path):
     path = tmp_path / "site-packages" / "fines.py"
     path.parent.mkdir()

@@ -80,6 +80,7 @@ def test_a_discarded_update_is_refused(mechanism):
         assert refusal("does nothing", mechanism=mechanism).endswith("# wrong")
 
 
+@pytest.mark.slow
 def test_statements_that_do_something_are_accepted():
     def mechanism(bids):
         order = np.array([2, 0, 1])
@@ -161,6 +162,7 @@ def writes_past_the_end_in_rounds(bids):
     return scan(one_round, jnp.zeros(3), jnp.arange(3))[0].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mechanism", "quoted"),
     [
@@ -190,6 +192,7 @@ def test_the_values_of_a_space_take_a_drawn_index(space):
     assert type(space.values[:2]) is type(space.values * 2) is np.ndarray
 
 
+@pytest.mark.slow
 def test_the_read_that_matters_is_the_one_named():
     def mechanism(bids):
         masked = jnp.where(bids[0] < 3, bids[bids[0]], 0)
@@ -270,6 +273,7 @@ def test_a_read_for_a_type_that_cannot_occur_is_accepted():
     assert_accepted(margin)
 
 
+@pytest.mark.slow
 def test_a_fraction_stored_among_integers_is_refused():
     def mechanism(bids):
         pay = jnp.zeros_like(bids).at[jnp.argmax(bids)].set(0.9 * second_price(bids))  # wrong

@@ -83,6 +83,7 @@ def agents_last(*, prior):
         return coin("signal", prior)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -38,6 +38,7 @@ def fitted():
     return pb.fit(raters(3), bad_mouther, REPORTS, priors=PRIORS)
 
 
+@pytest.mark.slow
 def test_the_posterior_matches_quadrature(fitted):
     gamma, prior = np.meshgrid(*[(np.arange(200) + 0.5) / 200] * 2, indexing="ij")
     probabilitys = (probability_of_round([np.nan] * 3, row, gamma, prior) for row in REPORTS)
@@ -68,6 +69,7 @@ def test_groups_have_arviz_dimensions(fitted):
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_arviz_reads_the_file(fitted, tmp_path):
     pb.save(fitted, tmp_path / "fit.nc")
     assert pb.load(tmp_path / "fit.nc").identical(fitted)
@@ -97,6 +99,7 @@ def test_a_sound_fit_is_reported_without_doubts_about_the_model(fitted):
     assert "agreement rate" in labels
 
 
+@pytest.mark.slow
 def test_another_data_set_reuses_the_compilation_and_the_seed_decides(fitted):
     compiled = set(compile_cache._COMPILED)
     assert pb.fit(raters(3), bad_mouther, REPORTS, priors=PRIORS).identical(fitted)
@@ -119,6 +122,7 @@ def test_divergences_and_stuck_chains_are_reported(fitted):
     assert "The chains disagree on gamma" in text
 
 
+@pytest.mark.slow
 def test_a_fit_feeds_the_robustness(fitted):
     margin = pb.incentive_margin(raters(), bad_mouther)
     result = pb.posterior_robustness(margin, fitted, num_samples=200)
@@ -175,6 +179,7 @@ def test_a_numpy_table_serves_every_precision_and_a_ridge_is_flagged():
     assert "γ is not identified" in pb.summary(verdict).split("\n\n")[0].replace("\n", " ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -193,6 +198,7 @@ def test_mistakes_are_named(options, message):
         pb.fit(raters(), bad_mouther, [[0, 0], [1, 1]], **options)
 
 
+@pytest.mark.slow
 def test_an_undeclared_type_is_an_error():
     game = game_of(lambda: numpyro.sample("t", dist.Categorical(np.ones(3) / 3).expand([2])))
     with pytest.raises(pb.ModelError, match=r"total probability of 0\.66"):

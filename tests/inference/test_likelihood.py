@@ -60,6 +60,7 @@ def test_agents_who_differ_by_index_are_not_pooled():
     np.testing.assert_allclose(found, expected(signals * np.nan, reports, [0.6, 0.3, 0.2]))
 
 
+@pytest.mark.slow
 def test_a_world_that_returns_a_function_of_its_sites_is_enumerated():
     def world(*, prior, accuracy):
         state = numpyro.sample("state", dist.Bernoulli(1 - prior))
@@ -82,6 +83,7 @@ def test_known_types_inform_the_world_only_if_it_is_fitted():
     np.testing.assert_allclose(np.exp(found), (np.where(reports, 0.8, 0.2) ** signals).prod(1))
 
 
+@pytest.mark.slow
 def test_a_continuous_shared_site_is_latent_in_each_round():
     def world(*, prior):
         quality = numpyro.sample("quality", dist.Beta(2, 5 * prior))
@@ -103,6 +105,7 @@ def shaky(value, gamma):
     return numpyro.sample("bid", dist.Normal(value / 2, gamma))
 
 
+@pytest.mark.slow
 def test_continuous_types_and_actions_have_densities():
     def world(*, shape):
         return numpyro.sample("value", dist.Beta(4 * shape, 2).expand([2]))
@@ -116,6 +119,7 @@ def test_continuous_types_and_actions_have_densities():
     np.testing.assert_allclose(found, np.nansum(terms, (0, 2))[~np.isnan(values).all(1)])
 
 
+@pytest.mark.slow
 def test_a_joint_site_scores_whole_rounds():
     def world(*, rho):
         covariance = jnp.array([[1, rho], [rho, 1]])
@@ -139,6 +143,7 @@ def from_the_space(*, game):
     return numpyro.sample("value", game.types.uniform().expand([2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [by_rescaling, from_the_space])
 def test_a_type_outside_a_fitted_support_is_impossible(world):
     game = game_of(world, {"top": 0.2}, pb.Interval(0, lambda *, top: top), None)
@@ -147,6 +152,7 @@ def test_a_type_outside_a_fitted_support_is_impossible(world):
     np.testing.assert_allclose(np.exp(found), [(2e-5 * stats.norm.pdf(0, 0, 0.3)) ** 2, 0])
 
 
+@pytest.mark.slow
 def test_rankings_under_a_vector_parameter():
     world = pb.worlds.Preferences(1, 3, popularity=[1, 1, 1])
     game = game_of(world, world.params, world.types, world.types)
@@ -159,6 +165,7 @@ def test_rankings_under_a_vector_parameter():
     np.testing.assert_allclose(np.exp(found), 0.7 * first * second / (1 - first) + 0.3 / 6)
 
 
+@pytest.mark.slow
 def test_rounds_of_any_size_with_gold_for_some():
     rng = np.random.default_rng(7)
     table = crowd(rng, [0.3] * 9, 25, 7).sample(frac=0.6, random_state=0).sort_values("round")
@@ -172,6 +179,7 @@ def test_rounds_of_any_size_with_gold_for_some():
         assert own == pytest.approx(np.log(total))
 
 
+@pytest.mark.slow
 def test_an_observed_site_may_be_continuous_or_follow_from_the_state():
     def world(*, prior):
         quality = numpyro.sample("quality", dist.Beta(2, 5 * prior))
@@ -188,6 +196,7 @@ def test_an_observed_site_may_be_continuous_or_follow_from_the_state():
     np.testing.assert_allclose(np.exp(found), stats.beta.pdf(0.6, 2, 3) * by_state)
 
 
+@pytest.mark.slow
 def test_continuous_types_are_scored_in_rounds_larger_than_the_world():
     def world(*, shape):
         return numpyro.sample("value", dist.Beta(4 * shape, 2).expand([2]))
@@ -237,6 +246,7 @@ def test_one_role_is_fitted_at_a_time():
         prepare(game, bad_mouther, reports)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "identified"), [(2, False), (4, True)])
 def test_two_raters_cannot_identify_three_numbers(n, identified):
     _, reports = simulate(np.random.default_rng(6), 5000, n, 0.25)

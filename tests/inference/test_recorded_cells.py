@@ -58,6 +58,7 @@ SCALED_BETA = dist.TransformedDistribution(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "expected"),
     [
@@ -93,6 +94,7 @@ def test_closed_forms(agent, expected):
     np.testing.assert_allclose(probabilities(agent), expected, rtol=1e-3, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.05, 4])
 def test_normal_error_on_top_of_a_continuous_slip(scale):
     def cell(aim, bid):

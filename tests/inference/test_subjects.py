@@ -29,6 +29,7 @@ def lies(levels, size, seed):
     return table, size - said.sum(0)
 
 
+@pytest.mark.slow
 def test_any_coordinates_give_the_density_of_the_same_model():
     table, count = lies(np.array([0.1, 0.5, 0.7]), 10, 0)
     density, free = prepare(raters(), bad_mouther, table, columns={}), np.array([0.3, -1, 0.5])

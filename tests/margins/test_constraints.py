@@ -19,6 +19,7 @@ def test_the_desired_action_is_no_deviation():
     assert labels == ("agent 1, type 0 -> 0", "agent 1, type 1 -> 1")
 
 
+@pytest.mark.slow
 def test_a_mixed_strategy_can_deviate_to_each_action():
     game = agreement(strategy=lambda signal: numpyro.sample("coin", dist.Bernoulli(0.5)))
     margin = pb.incentive_margin(game, pb.agents.rational, focal=0)
@@ -26,6 +27,7 @@ def test_a_mixed_strategy_can_deviate_to_each_action():
     assert exact(margin, 0.3) == pytest.approx(np.zeros(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["independent", "correlated", "transformed"])
 def test_an_impossible_type_has_no_constraints(shape):
     def world(*, rare):
@@ -103,6 +105,7 @@ def test_rankings_too_many_to_list_are_sampled_until_a_search():
     assert any("covers the 32 type(s) and 32 deviation(s)" in note for note in margin.notes)
 
 
+@pytest.mark.slow
 def test_a_sure_action_of_a_mixed_strategy_is_no_deviation_from_itself():
     game = agreement(strategy=lambda signal: numpyro.sample("mix", dist.Bernoulli(1.0 * signal)))
     mixed, pure = (
@@ -112,6 +115,7 @@ def test_a_sure_action_of_a_mixed_strategy_is_no_deviation_from_itself():
     assert pb.robustness(mixed).upper == pytest.approx(float(pb.robustness(pure).upper), abs=1e-8)
 
 
+@pytest.mark.slow
 def test_settings_may_mix_whole_numbers_and_fractions():
     game = agreement(mechanism=lambda reports, *, prize: prize * (reports == reports[::-1]) / 2,
                      params={"prior": 0.3, "prize": 1})  # fmt: skip
@@ -120,6 +124,7 @@ def test_settings_may_mix_whole_numbers_and_fractions():
     np.testing.assert_allclose(whole, 2 * half)
 
 
+@pytest.mark.slow
 def test_settled_constraints_are_skipped_without_changing_the_rest(monkeypatch):
     monkeypatch.setattr("probmech.engine.execution.sampler.WORK_PER_COMPILATION", 0)
     margin = pb.incentive_margin(auction(focal=[0, 2]), underbidder, epsilon=0.01)

@@ -70,6 +70,7 @@ def served_by_definition(bids, group=(0, 1, 2)):
     return np.isin(range(3), group) if staying == group else served_by_definition(bids, staying)
 
 
+@pytest.mark.slow
 def test_welfare_falls_to_its_target_where_brute_force_says():
     served = np.array([served_by_definition(bids) for bids in PROFILES])
     welfare = PROFILES @ served.T - (served * RUNWAY).max(1)  # over (values, bids)
@@ -95,6 +96,7 @@ def test_a_range_that_depends_on_the_type_has_exact_probabilities():
     np.testing.assert_allclose(pb.action_probs(AIRPORT, haggler, levels), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_range_wider_than_the_spaces_is_left_to_sampling():
     def fine_haggler(value, gamma):
         return value - numpyro.sample("tenths", dist.Binomial(10 * value, gamma)) // 10

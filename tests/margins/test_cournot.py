@@ -33,6 +33,7 @@ MARKET = pb.Game(
 )
 
 
+@pytest.mark.slow
 def test_cutting_output_pays_where_the_closed_form_says():
     # Rivals make gamma * top / 2 more, so the best reply gains the square of half of that.
     found = pb.robustness(pb.incentive_margin(MARKET, optimist, epsilon=0.0025), width=0.05)

@@ -16,6 +16,7 @@ def solve(model, bounds=(-2, 2)):
     return pb.robustness(pb.model_margin(model, bounds=bounds))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1001, 20_001])
 def test_a_mean_that_is_tiny_or_underflows_has_a_sign(n):
     def juror(gamma):
@@ -32,6 +33,7 @@ def test_small_values_are_not_taken_for_rounding():
     assert_brackets(solve(lambda gamma: 1e-20 * (0.3 - gamma)), 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "zero",
     [
@@ -53,6 +55,7 @@ def test_a_sign_that_cannot_be_told_widens_the_bracket():
     assert_brackets(solve(model), 0, width=0.2)
 
 
+@pytest.mark.slow
 def test_a_mean_that_leaves_zero_slowly():
     worth = jnp.array([0.3, 0.9])
     game = binary_game(
@@ -64,6 +67,7 @@ def test_a_mean_that_leaves_zero_slowly():
     assert_brackets(pb.robustness(pb.incentive_margin(game, pb.agents.trembling, focal=0)), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1e12), (1e-15, 0), (1e15, 0)])
 def test_the_unit_of_money_does_not_matter(scale, shift):
     game = agreement(utility=lambda _, pay: shift + scale * pay, utility_bounds=(-1e16, 1e16))
@@ -79,6 +83,7 @@ def test_a_required_lead_ignores_the_desired_action_at_every_setting():
     np.testing.assert_allclose(many.lower, truth, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_epsilon_may_follow_a_parameter():
     game = agreement(params={"prior": 0.3, "slack": 0.0})
     margin = pb.incentive_margin(game, bad_mouther, epsilon=lambda *, slack: slack, focal=0)
@@ -97,6 +102,7 @@ def test_auto_samples_where_that_is_much_quicker():
     assert_brackets(result, 0.4, width=0.01)
 
 
+@pytest.mark.slow
 def test_an_agents_level_may_be_a_parameter():
     agent = pb.agents.share(bad_mouther, level=lambda *, severity: severity)
     margin = pb.incentive_margin(agreement(params={"prior": 0.3, "severity": 1.0}), agent, focal=0)

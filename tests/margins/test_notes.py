@@ -28,6 +28,7 @@ def praise(agent=bad_mouther, game=GAME, threshold=0.5):
     )
 
 
+@pytest.mark.slow
 def test_a_flipped_level_is_noted_in_the_summary():
     margin = pb.incentive_margin(GAME, lambda signal, gamma: bad_mouther(signal, 1 - gamma))
     text = " ".join(pb.summary(pb.robustness(margin)).split())

@@ -26,6 +26,7 @@ def margin_over(threshold, game=GAME):
     return pb.performance_margin(game, bad_mouther, counted, threshold=threshold, bounds=(-1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("threshold", "expected"),
     [
@@ -70,6 +71,7 @@ def test_types_may_be_a_dict():
     assert_mean(pb.performance_margin(game, capped, counted, threshold=0, bounds=(0, 1)), 0, 0.75)
 
 
+@pytest.mark.slow
 def test_both_kinds_of_margin_give_the_smaller_robustness():
     game = agreement()
     incentive = pb.incentive_margin(game, bad_mouther)

@@ -15,6 +15,7 @@ def against(rival):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shared", "lead"), [([], 10 / 9 - 5 / 9), (["reserve"], 0)])
 def test_shared_says_whether_a_mechanisms_parameter_moves_in_both(shared, lead):
     margin = against(pb.Baseline(AUCTION, shared=shared)).with_params(reserve=2.0)
@@ -33,6 +34,7 @@ def test_an_ambiguous_change_is_refused():
         against(pb.Baseline(AUCTION, shared=["reserves"]))
 
 
+@pytest.mark.slow
 def test_the_worlds_parameters_move_in_both():
     margin = pb.performance_margin(
         agreement(),

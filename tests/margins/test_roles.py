@@ -37,6 +37,7 @@ def bargaining(buyers=1, **changes):
     return pb.Game(**usual | {"roles": roles} | changes)
 
 
+@pytest.mark.slow
 def test_each_role_has_its_own_constraints_and_agent():
     margin = pb.incentive_margin(
         bargaining(),
@@ -52,6 +53,7 @@ def test_each_role_has_its_own_constraints_and_agent():
     assert "seller: constant" in repr(margin)
 
 
+@pytest.mark.slow
 def test_sampled_roles_agree_with_brute_force():
     game = RandomGame.of(3, [(2, 2, 3), (1, 3, 2)], typed=True)
     margin = pb.incentive_margin(game.declared(True), {"a": A.trembling})
@@ -80,6 +82,7 @@ def test_a_shock_is_shared_by_all_roles():
     assert_mean(margin, 0.3, [0.2])
 
 
+@pytest.mark.slow
 def test_questions_about_an_agent_take_a_role():
     game = RandomGame.of(3, [(2, 2, 3), (1, 3, 2)]).declared(False)
     np.testing.assert_allclose(

@@ -29,6 +29,7 @@ def contains(result, truth, width=0.0101):
     return result.lower <= truth <= result.upper <= result.lower + width
 
 
+@pytest.mark.slow
 def test_a_region_that_a_threshold_makes_narrow():
     game = declaring(lambda income, said: 0.05 * (said <= 31.7) - abs(income - said), top=2000)
     result = pb.robustness(pb.incentive_margin(game, agents.trembling, epsilon=0.02, focal=0))
@@ -36,6 +37,7 @@ def test_a_region_that_a_threshold_makes_narrow():
     assert 31.7 < float(result.binding_type) < 31.73
 
 
+@pytest.mark.slow
 def test_a_strategy_that_switches_a_little_too_late():
     game = declaring(
         lambda value, buys: buys * jnp.clip(value - 77.7, -1, 1),
@@ -56,6 +58,7 @@ def test_bids_that_lie_in_a_corner_of_their_space():
     assert pb.sweep(margin, {"epsilon": [2.0]}).upper < 0.09
 
 
+@pytest.mark.slow
 def test_listed_types_and_deviations_are_not_searched():
     margin = pb.incentive_margin(
         first_price(), agents.constant(0.0), epsilon=0.05, types=[1], deviations=[0.25]

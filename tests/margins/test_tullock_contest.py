@@ -54,6 +54,7 @@ def closed_form():
     return (calm[zealous < 0] / (calm - zealous)[zealous < 0]).min()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "betting"])
 def test_zealots_make_less_effort_pay(method):
     margin = pb.incentive_margin(CONTEST, zealot, epsilon=EPSILON)

@@ -25,6 +25,7 @@ def rational_play(game, objective):
     return game.call(objective, types, outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "revenue"),
     [
@@ -68,6 +69,7 @@ def test_gsp_with_alike_slots_has_no_efficient_equilibrium():
         m.gsp_game(THREE, [1, 0.99])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [4, 9])
 @pytest.mark.parametrize(
     ("mechanism", "supply"),
@@ -99,6 +101,7 @@ def most_value(bids, units, reserve):
 RUN_VCG = {k: batched(lambda b, r, k=k: m.vcg(k)(b, reserve=r)) for k in (1, 3, 7)}
 
 
+@pytest.mark.slow
 @quick
 @given(
     arrays(int, (3, 2), elements=st.integers(0, 5)), st.sampled_from([1, 3, 7]), st.integers(0, 3)
@@ -143,6 +146,7 @@ def test_pivotal_tosses_a_coin_on_a_decimal_tie():
     assert_mean(repeated(lambda: m.pivotal([0.1, 0.2, 0.4], cost=0.7).built, 4000), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "values", "bids", "welfare", "efficiency"),
     [

@@ -19,6 +19,7 @@ def run(rule, bids, asks, **options):
     return jax.tree.map(np.asarray, jax.jit(jax.vmap(one))(keys, bids, asks))
 
 
+@pytest.mark.slow
 def test_the_price_is_between_the_middle_two_offers_and_trade_is_efficient():
     bids, asks = (np.random.default_rng(n).integers(6, size=(500, n)) for n in (4, 3))
     trade = run(M.double_auction, bids, asks, k=0.25)
@@ -31,6 +32,7 @@ def test_the_price_is_between_the_middle_two_offers_and_trade_is_efficient():
     np.testing.assert_allclose(gains, (-np.sort(-bids)[:, :3] - np.sort(asks)).clip(0).sum(1))
 
 
+@pytest.mark.slow
 def test_tied_offers_have_equal_chances():
     bids, asks = np.tile([2, 0, 2, 2, 3], (4000, 1)), np.ones((4000, 3))
     shares = run(M.double_auction, bids, asks).traded["buyer"].mean(0)
@@ -67,6 +69,7 @@ def test_a_counted_market_agrees_with_draws():
     assert_mean(margin, 0.3, means(margin, 0.3)[0])
 
 
+@pytest.mark.slow
 def test_trade_reduction_does_not_depend_on_the_unit_of_money():
     bids, asks = (np.random.default_rng(n).integers(10, size=(500, n)) for n in (4, 3))
     with jax.enable_x64(True):

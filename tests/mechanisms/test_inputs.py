@@ -23,6 +23,7 @@ def run(rule, *args, **options):
     return numpyro.handlers.seed(rule, 0)(*args, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [m.boston, m.deferred_acceptance, m.serial_dictatorship])
 @pytest.mark.parametrize(
     "lists",
@@ -44,6 +45,7 @@ def test_priorities_that_differ_past_32_bits_are_not_tied():
     assert match.school.tolist() == [-1, -1, -1, 0, -1, -1]
 
 
+@pytest.mark.slow
 def test_a_refused_application_still_takes_up_its_round_in_boston():
     lists, scores = [[0, 1], [1, 0]], [[NO, 0], [1, 0]]
     assert run(m.boston, lists, priorities=scores).school.tolist() == [-1, 1]
@@ -66,6 +68,7 @@ def test_a_matching_with_refusals_is_stable(seed):
             assert scores[better, student] <= scores[better, school == better].max(initial=NO)
 
 
+@pytest.mark.slow
 def test_a_seat_that_is_refused_is_no_improvement():
     game = m.school_choice_game(Preferences(1, 2), m.boston, priorities=[[NO], [0]])
     margin = pb.performance_margin(
@@ -74,6 +77,7 @@ def test_a_seat_that_is_refused_is_no_improvement():
     assert pb.robustness(margin).status == "holds"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "scores"),
     [
@@ -104,6 +108,7 @@ def mean_of(margin):
     return margin.expectation().means(np.zeros(1, int), np.zeros((1, 1)))[0].item()
 
 
+@pytest.mark.slow
 def test_a_game_counts_the_candidates_and_schools_from_its_actions():
     ballots = [[3, 0], [3, 1]]
     more = {"actions": pb.Finite(ballots)}
@@ -130,6 +135,7 @@ MISTAKES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "values", "message"), MISTAKES)
 def test_a_mistake_is_refused_directly_and_in_a_game(rule, values, message):
     with pytest.raises(pb.ModelError, match=message):
@@ -138,6 +144,7 @@ def test_a_mistake_is_refused_directly_and_in_a_game(rule, values, message):
         pb.robustness(margin_of(rule, values, lambda _, outcome: 0.0 * outcome[0].sum()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule",
     [
@@ -158,6 +165,7 @@ def test_a_nan_is_refused_even_if_it_is_rare(rule):
         pb.margin_curve(pb.model_margin(model, bounds=(-1, 1)), 1, draws=50_000)
 
 
+@pytest.mark.slow
 def test_a_capacity_is_checked_at_every_value_of_the_parameter():
     game = m.school_choice_game(Preferences(2, 2), m.boston)
     margin = pb.performance_margin(
@@ -167,6 +175,7 @@ def test_a_capacity_is_checked_at_every_value_of_the_parameter():
         pb.robustness(margin.with_params(capacities=1.5))
 
 
+@pytest.mark.slow
 def test_nine_schools_of_unequal_popularity_are_sampled():
     world = Preferences(1, 9, popularity=np.arange(9, 0, -1))
     margin = pb.performance_margin(
@@ -180,6 +189,7 @@ def test_nine_schools_of_unequal_popularity_are_sampled():
     assert result.lower <= 0.5 <= result.upper  # welfare is 1 - gamma / 2
 
 
+@pytest.mark.slow
 def test_the_ready_games_take_a_sample_of_short_lists_or_of_wages():
     lists = pb.worlds.Empirical([[2, 0], [2]], 2)
     game = m.school_choice_game(lists, m.deferred_acceptance)

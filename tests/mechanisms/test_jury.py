@@ -7,6 +7,7 @@ from tests.tables.oracle import means
 M, W = pb.mechanisms, pb.worlds
 
 
+@pytest.mark.slow
 def test_under_unanimity_a_juror_convicts_against_her_own_signal():
     """Feddersen and Pesendorfer (1998): she is pivotal only if all the others saw guilt."""
     jury = M.jury_game(W.HiddenState(accuracy=0.7, n=12), quota=12, doubt=0.9)
@@ -16,6 +17,7 @@ def test_under_unanimity_a_juror_convicts_against_her_own_signal():
     assert expected < 0
 
 
+@pytest.mark.slow
 def test_the_chance_of_the_right_verdict_is_a_binomial_tail():
     jury = M.jury_game(W.HiddenState(accuracy=0.6, n=51))
     margin = pb.performance_margin(

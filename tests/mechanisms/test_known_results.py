@@ -35,6 +35,7 @@ def gains(gamma, values=VALUES, bids=BIDS):
     return utility(values[:, None], bids) - utility(values, 2 * values / 3)[:, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("table", "ex_ante"), [(WORST_TYPE, False), (OVER_TYPES, True)])
 def test_first_price_regret_reaches_epsilon_at_the_known_levels(table, ex_ante):
     def best_reply(gamma):
@@ -60,6 +61,7 @@ def test_first_price_regret_starts_as_a_square_so_epsilon_must_be_positive():
         pb.incentive_margin(FIRST_PRICE, UNDERBIDDER)
 
 
+@pytest.mark.slow
 def test_first_price_on_a_grid():
     on_grid = gains(0.41897, FIRST_PRICE.types.values, FIRST_PRICE.actions.values)
     assert on_grid.max() == pytest.approx(0.01, abs=5e-7)
@@ -69,11 +71,13 @@ def test_first_price_on_a_grid():
     assert (result.binding_type, result.binding_deviation) == ("1", "0.6")
 
 
+@pytest.mark.slow
 def test_uniform_trembles_leave_the_first_price_bid_a_best_reply():
     result = pb.robustness(pb.incentive_margin(FIRST_PRICE, agents.trembling, epsilon=0.001))
     assert result.status == "holds"
 
 
+@pytest.mark.slow
 def test_common_noise_in_the_second_price_auction():
     game = m.second_price_game(PrivateValues(3))
     margin = pb.incentive_margin(game, agents.rational, types=[0.5], deviations=[0.55])
@@ -101,6 +105,7 @@ TRUTHFUL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRUTHFUL)
 def test_truthful_mechanisms_survive_any_trembling(name):
     margin = pb.incentive_margin(TRUTHFUL[name](), agents.trembling, epsilon=0.001)
@@ -108,6 +113,7 @@ def test_truthful_mechanisms_survive_any_trembling(name):
     assert (result.status, result.lower) == ("holds", 1)
 
 
+@pytest.mark.slow
 def test_without_epsilon_the_summary_explains_the_tie():
     # With one rival, the order of the last two schools never matters.
     game = m.school_choice_game(Preferences(2, 4), m.deferred_acceptance)
@@ -130,6 +136,7 @@ def boston_against(threshold):
     return pb.robustness(margin, method="exact", resolution=1 / 32)  # the margins are linear
 
 
+@pytest.mark.slow
 def test_boston_against_rational_deferred_acceptance():
     result = boston_against(pb.Baseline(DEFERRED))
     assert [result.lower, result.upper] == pytest.approx([1 / 31] * 2, abs=1e-8)
@@ -137,6 +144,7 @@ def test_boston_against_rational_deferred_acceptance():
     np.testing.assert_allclose(result.margin_mean[:, 0], welfare - 7 / 9, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_boston_against_deferred_acceptance_at_the_same_level():
     result = boston_against(pb.Baseline(DEFERRED, agents.trembling, gamma=None))
     assert (result.status, result.lower) == ("holds", 1)

@@ -49,6 +49,7 @@ def by_matching_package(lists, seats, priorities):
     return school
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", MARKETS)
 def test_deferred_acceptance_agrees_with_the_matching_package(size):
     markets = random_markets(*size)
@@ -58,6 +59,7 @@ def test_deferred_acceptance_agrees_with_the_matching_package(size):
         assert (vacant == market[1] - np.bincount(school[school >= 0], minlength=size[1])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", MARKETS[1:4])
 def test_serial_dictatorship_is_stable_under_a_common_priority(size):
     lists, seats, priorities = random_markets(*size, count=10)
@@ -67,6 +69,7 @@ def test_serial_dictatorship_is_stable_under_a_common_priority(size):
         assert school.tolist() == by_matching_package(lists[k], seats[k], common).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mechanism", "students", "schools", "places", "x64"),
     [
@@ -94,6 +97,7 @@ def test_sorting_seats_students_as_counting_does(
     np.testing.assert_array_equal(found[0].vacant, found[1].vacant)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", [m.boston, m.deferred_acceptance])
 def test_a_large_market_runs_in_a_margin(mechanism):
     world = Preferences(100, 2, popularity=[1e12, 1])
@@ -111,6 +115,7 @@ def test_a_large_market_runs_in_a_margin(mechanism):
     assert_mean(vacant, stats.binom(100, 0.7).expect(lambda applied: np.maximum(70 - applied, 0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", MARKETS[1:4])
 def test_boston_agrees_with_a_plain_loop(size):
     markets = random_markets(*size)
@@ -125,6 +130,7 @@ def test_boston_agrees_with_a_plain_loop(size):
         assert found.tolist() == school.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", [m.boston, m.deferred_acceptance, m.serial_dictatorship])
 def test_a_lottery_breaks_ties_within_a_priority_class(mechanism):
     lists, priorities = np.tile([0, 1], (8, 1)), [1, 0, 0, 0, 0, 0, 0, 0]
@@ -153,6 +159,7 @@ def test_efficiency_counts_those_whom_no_pareto_improvement_helps(lists, school)
     assert EFFICIENCY([lists], [school], [vacant])[0] == 1 - helped.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [m.plurality, m.borda])
 def test_a_tied_election_goes_to_a_fair_lottery(rule):
     election = repeated(lambda: rule([[0, 1, 2], [1, 0, 2]]), 4000)
@@ -199,6 +206,7 @@ def test_welfare_and_revenue_add_up_over_roles():
     assert m.mean_welfare(types, outcome, game=game) == 3
 
 
+@pytest.mark.slow
 def test_an_election_too_large_to_enumerate_is_counted():
     game = m.voting_game(Preferences(31, 2), m.plurality)
     margin = pb.performance_margin(

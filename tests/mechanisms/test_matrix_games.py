@@ -8,6 +8,7 @@ from tests.tables.oracle import assert_brackets, means
 A, M = pb.agents, pb.mechanisms
 
 
+@pytest.mark.slow
 def test_three_players_with_unequal_actions_against_numpy():
     payoffs = np.random.default_rng(0).normal(size=(3, 2, 3, 4))
     desired = [np.eye(2)[1], np.array([0.25, 0, 0.75]), np.eye(4)[0]]
@@ -20,6 +21,7 @@ def test_three_players_with_unequal_actions_against_numpy():
     )
 
 
+@pytest.mark.slow
 def test_a_mixed_equilibrium_holds_while_it_is_played():
     game = M.matrix_game(
         [[320, 40], [40, 80]], [[40, 80], [80, 40]], desired=[[0.5, 0.5], [0.125, 0.875]]
@@ -28,6 +30,7 @@ def test_a_mixed_equilibrium_holds_while_it_is_played():
     assert_brackets(pb.robustness(pb.incentive_margin(game, A.trembling)), 0)
 
 
+@pytest.mark.slow
 def test_tables_name_the_actions():
     row = pd.DataFrame([[4, 0], [3, 2]], ["stag", "hare"], ["stag", "hare"])
     game = M.matrix_game(row, row.T, desired=["stag", "stag"], names=["Ann", "Bo"])

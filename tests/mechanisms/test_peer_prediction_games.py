@@ -26,6 +26,7 @@ def exact(margin):
     return float(result.lower)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", ENUMERATED)
 def test_figure_3_where_it_is_enumerated(mechanism):
     result = STUDY.study(mechanism=mechanism)
@@ -35,6 +36,7 @@ def test_figure_3_where_it_is_enumerated(mechanism):
         np.testing.assert_allclose(end[0], EXPECTED.loc[mechanism].R, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_figure_3_where_it_is_sampled():
     result = STUDY.study(mechanism="RF15-m3", prior=[0.1, 0.4], delta=1e-3, width=0.04)
     expected = EXPECTED.loc["RF15-m3"].R[[0.1, 0.4]].to_numpy()
@@ -45,6 +47,7 @@ def test_figure_3_where_it_is_sampled():
     assert STUDY.plot(result).axes[0].get_xlabel() == "prior probability of state 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variant", "options"), [("JF09-eps0", {"bonus": 0}), ("JF09-n5", {"n": 5})]
 )
@@ -53,12 +56,14 @@ def test_other_sizes_of_jf09(variant, options):
     assert exact(margin) == pytest.approx(EXPECTED.loc[variant, 0.6].R, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_jf09_refuses_a_prior_that_its_payments_would_not_follow():
     margin = pb.incentive_margin(jf09_game(HiddenState(0.3)), bad_mouther, focal=[0])
     with pytest.raises(ValueError, match="prior"):
         margin.with_params(prior=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "name"), [(jf09_game, "JF09"), (mrz_game, "MRZ-quadratic")])
 def test_payments_designed_for_one_world_stay_fixed(make, name):
     game = make(HiddenState(0.5), designed_for=HiddenState(0.3))
@@ -76,12 +81,14 @@ def first_failure(joint, pay):
     return min(at_0[at_1 < 0] / (at_0 - at_1)[at_1 < 0], default=1)
 
 
+@pytest.mark.slow
 def test_mrz_with_three_signals_and_unlike_agents():
     margin = pb.incentive_margin(mrz_game(JointSignals(LOPSIDED), "log"), bad_mouther)
     sides = [first_failure(j, np.log(j / j.sum(1, keepdims=True))) for j in (LOPSIDED, LOPSIDED.T)]
     assert exact(margin) == pytest.approx(min(sides), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_dgms_with_three_signals():
     world = JointSignals(LOPSIDED)
     score = 1.0 * (np.outer(LOPSIDED.sum(1), LOPSIDED.sum(0)) < LOPSIDED)
@@ -92,6 +99,7 @@ def test_dgms_with_three_signals():
     assert exact(pb.incentive_margin(dgms_game(world), bad_mouther)) == 1
 
 
+@pytest.mark.slow
 def test_signal_maps_give_the_robustness_of_all_deviations():
     def contrarian(signals, gamma):
         return jnp.where(gamma > 0.4, 2 - signals, signals)
@@ -123,6 +131,7 @@ def rf15_gain(prior, gamma, own, peers, population):
     return belief @ near / belief.sum() - log_odds(population, states @ sees_one * (1 - gamma))
 
 
+@pytest.mark.slow
 def test_rf15_margins_match_binomial_counts():
     margin = pb.incentive_margin(rf15_game(HiddenState(0.3), 2, 3), bad_mouther, focal=[0])
     found, _ = margin.expectation().means(np.array([0]), np.array([[0, 0.5, 1]]))
@@ -130,6 +139,7 @@ def test_rf15_margins_match_binomial_counts():
         assert math.isclose(found[0, i, own], rf15_gain(0.3, gamma, own, 2, 3), abs_tol=1e-12)
 
 
+@pytest.mark.slow
 def test_sampling_first_does_not_round_the_fixed_payments():
     margin = pb.incentive_margin(jf09_game(HiddenState(0.8), bonus=0), bad_mouther, focal=[0])
     pb.robustness(margin, method="betting", width=0.5, max_draws=1000)

@@ -19,6 +19,7 @@ def draws_at(margin, levels):
     )
 
 
+@pytest.mark.slow
 def test_mean_bfm_winners_match_their_exact_law():
     n = 550
     game = bfm_game(pb.worlds.BetaWages(n), budget=75)
@@ -33,6 +34,7 @@ def test_mean_bfm_winners_match_their_exact_law():
         assert (winners[-1] == 75).all()
 
 
+@pytest.mark.slow
 def test_table_3_brackets_the_reference():
     result = STUDY.study(shape=[0.5, 2], n=300, delta=1e-3, width=0.02)
     row = reference("procurement").query("grid == 'step_0.1_from_0' and shape == 0.5").iloc[0]
@@ -43,6 +45,7 @@ def test_table_3_brackets_the_reference():
     assert STUDY.plot(result).axes[0].get_xlabel() == "number of workers n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game",
     [

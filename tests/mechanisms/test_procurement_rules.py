@@ -86,6 +86,7 @@ def test_bfm_on_golden_ratio_wages():
     np.testing.assert_allclose(outcome.payments[outcome.hired], 0.386991, atol=1e-6)
 
 
+@pytest.mark.slow
 @quick
 @given(markets, budgets)
 def test_bfm_agrees_with_sorting(bids, budget):
@@ -146,6 +147,7 @@ def test_bp_ucb_spends_its_last_coin_and_then_stops():
     assert bp_ucb(np.zeros(5), budget=0.3, prices=[0.1]).hired.tolist() == [1, 1, 1, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", GRIDS)
 def test_bp_ucb_recruits_the_reference_mean(grid):
     row = reference("procurement").query("grid == @grid and shape == 1 and n == 300").iloc[0]

@@ -26,6 +26,7 @@ def write(folder, content, encoding="utf-8", name="grades.json"):
     return path
 
 
+@pytest.mark.slow
 def test_questions_are_solved_and_kept_in_the_files_order(tmp_path):
     entries = [[[4, 0, 2], AGREEING], ["$a/b$ é", UNUSED_MIDDLE], GENEROUS, TIED]
     result = STUDY.study(write(tmp_path, [*entries, ALWAYS_LOWEST, UNLIKE_GRADERS]))

@@ -47,6 +47,7 @@ def test_figure_2a_explores_ever_more_closely(testbed):
     assert len(study.plot(result).axes) == 2
 
 
+@pytest.mark.slow
 def test_figure_2b_records_each_solvers_regret(testbed):
     study = load_study("testbed_regret")
     result = study.study(horizon=512, runs=2)
@@ -60,6 +61,7 @@ def test_figure_2b_records_each_solvers_regret(testbed):
     assert len(study.plot(result).axes[0].lines) == 6
 
 
+@pytest.mark.slow
 def test_table_1_counts_the_brackets_that_miss(testbed, tmp_path):
     study = load_study("testbed_errors")
     pb.save(study.study(0.6, 0.99, list(study.SOLVERS), runs=8), tmp_path / "table.nc")
@@ -71,6 +73,7 @@ def test_table_1_counts_the_brackets_that_miss(testbed, tmp_path):
     assert len(study.plot(result).axes[0].patches) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "betting"])
 def test_output_agreement_declared_from_scratch(method):
     margin = load_study("output_agreement").margin

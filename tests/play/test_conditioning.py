@@ -48,6 +48,7 @@ def posterior_world(index, own, *, prior):
     return signals(prior=1 / (1 + odds)).at[index].set(own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -139,6 +140,7 @@ def test_given_supplies_the_conditional_world():
     assert_mean(margin, 0.0, -1.0)
 
 
+@pytest.mark.slow
 def test_given_must_return_the_given_type():
     game = agreement(given=lambda index, own, *, prior: signals(prior=prior))
     with pytest.raises(pb.ModelError, match="given type"):
@@ -156,6 +158,7 @@ def test_independent_serves_a_world_that_transforms_its_sites():
     assert_mean(margin, 0.4, auction_utility(1, 2 / 3, 0.4) - auction_utility(1, 0.6, 0.4) + 0.01)
 
 
+@pytest.mark.slow
 def test_ex_ante_averages_over_the_type():
     flip = {"flip": lambda signal: 1 - signal, "stay": lambda signal: signal}
     margin = pb.incentive_margin(agreement(), bad_mouther, deviations=flip, ex_ante=True, focal=0)
@@ -165,6 +168,7 @@ def test_ex_ante_averages_over_the_type():
     assert_mean(margin, 0.2, expected)
 
 
+@pytest.mark.slow
 def test_a_population_sees_the_conditioned_type():
     """The others copy the focal agent's signal, so the truth always agrees."""
     copycats = pb.Population(lambda signals, gamma: jnp.full(2, signals[0]))

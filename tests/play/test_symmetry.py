@@ -28,6 +28,7 @@ def ten_values():
     return numpyro.sample("value", dist.Beta(2.0, 3.0).expand([10]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{}, {"mechanism": by_lottery}, {"mechanism": by_lottery, "world": ten_values}]
 )
@@ -59,6 +60,7 @@ def test_an_agent_that_reads_its_index_spares_nothing():
     assert checked(symmetric(), lambda v, g, *, index: v * (1 - g * index / 3)) == {"0", "1", "2"}
 
 
+@pytest.mark.slow
 def test_it_is_checked_again_at_other_parameters():
     def utility(values, outcome, *, bonus):
         return outcome[0] * (values - outcome[1]) / (1 + bonus * jnp.arange(3))
@@ -83,6 +85,7 @@ def test_a_new_world_brings_its_parameters():
     assert (game.params["prior"].tolist(), game.actions.size) == ([0.2, 0.3, 0.5], 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("odds", "sizes"), [([1e-6, 1e-6, 2e-6], 1), ([0.8, 0.8, 0.799999], 1), (1e-7, [1, 1, 0.5])]
 )

@@ -38,6 +38,7 @@ def played(game, agent, gamma, draws=2000):
     return types[0, :, 0], actions[0, :, 0]
 
 
+@pytest.mark.slow
 def test_logit_has_the_density_of_its_utility_far_into_the_tails():
     game = alone(lambda own, action: -((action - own) ** 2) / 2)
     logit, edges = Solved(game, agents.logit_response()), np.clip(np.arange(22) - 0.5, 0, 20) / 20
@@ -49,6 +50,7 @@ def test_logit_has_the_density_of_its_utility_far_into_the_tails():
         np.testing.assert_allclose(logit(gamma)[7, seen], expected[seen], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_best_response_moves_by_less_than_any_grid_step():
     game = alone(
         lambda own, action: -((action - own / 2 - 0.1001) ** 2), strategy=lambda t: t / 2 + 0.1
@@ -57,11 +59,13 @@ def test_a_best_response_moves_by_less_than_any_grid_step():
     np.testing.assert_allclose(actions, types / 2 + 0.1001, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_best_response_stops_exactly_at_a_threshold():
     game = alone(lambda own, action: 2.0 * (action >= 0.37) - action)
     assert set(played(game, agents.level_k(1), 1.0)[1]) == {0.37}
 
 
+@pytest.mark.slow
 def test_a_plateau_keeps_the_desired_action_or_is_spread_evenly():
     game = alone(lambda own, action: 1.0 * (action >= 0.5), types=pb.Finite([0.1, 0.7]))
     types, actions = played(game, agents.level_k(1), 1.0)
@@ -71,6 +75,7 @@ def test_a_plateau_keeps_the_desired_action_or_is_spread_evenly():
     assert spread.mean() == pytest.approx(0.75, abs=4.5 * 0.145 / np.sqrt(len(spread)))
 
 
+@pytest.mark.slow
 def test_finite_actions_keep_a_threshold_between_the_rows():
     game = alone(
         lambda own, action: action * (own - 0.31234),

@@ -40,6 +40,7 @@ def test_the_branch_is_followed_while_unstable_until_it_meets_uniform_play():
     assert (even(9 / 59 + 1e-5) == 0.5).all()
 
 
+@pytest.mark.slow
 def test_the_margin_jumps_where_the_branch_folds():
     result = pb.robustness(pb.incentive_margin(agreement(0.7), QRE))
     assert 0.0342 < result.lower <= result.upper < 0.0343
@@ -80,6 +81,7 @@ def test_answers_do_not_depend_on_the_order_of_the_levels():
     assert all((second(gamma) == found[gamma]).all() for gamma in sorted(levels))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=6)
 @given(st.integers(0, 2**32), st.booleans())
 def test_whatever_is_returned_is_an_equilibrium(seed, with_ties):
@@ -92,6 +94,7 @@ def test_whatever_is_returned_is_an_equilibrium(seed, with_ties):
     assert columns == pytest.approx(softmax(precision * (rows @ payoffs[1]), 1), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_each_role_has_its_own_scale_and_the_others_play_as_desired():
     payoffs = np.array([[[3.0, 0], [0, 1]], [[0, 1], [2, 0]]])
     game = pb.mechanisms.matrix_game(

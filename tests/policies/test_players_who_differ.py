@@ -46,6 +46,7 @@ def test_roles_may_have_unequal_actions(agent):
     assert pb.action_probs(game, agent, 0.5, role="column")[0] == pytest.approx(softmax([0, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize(
     "agent",
@@ -63,6 +64,7 @@ def test_a_strategy_may_read_the_index(agent, symmetric):
     assert pb.robustness(pb.incentive_margin(game, agent, epsilon=-0.9)).status == "holds"
 
 
+@pytest.mark.slow
 def test_agents_who_differ_only_in_risk_are_told_apart_when_that_matters():
     def pay(gambles):  # both expect 1 from gambling and 0.9 otherwise, but only one bears a risk
         coin = numpyro.sample("coin", dist.Bernoulli(0.5))
@@ -80,6 +82,7 @@ def test_a_false_symmetry_is_refused():
         pb.action_probs(game, agents.logit_response(), 0.5)
 
 
+@pytest.mark.slow
 def test_bystanders_leave_the_utilities_exact():
     pair, ring = (view_of(agreement(0.3, n)) for n in (2, 30))
     policy = np.array([[0.9, 0.1], [0.3, 0.7]])

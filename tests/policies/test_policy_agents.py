@@ -32,6 +32,7 @@ def view_of(game, **options):
     return seen[0], margin
 
 
+@pytest.mark.slow
 def test_a_policy_is_solved_once_for_each_level_and_played():
     levels = []
     agent = pb.PolicyAgent(lambda view, gamma: levels.append(gamma) or bad_mouthing(view, gamma))
@@ -43,6 +44,7 @@ def test_a_policy_is_solved_once_for_each_level_and_played():
     assert levels == [0.2, 0.9]
 
 
+@pytest.mark.slow
 def test_an_agent_may_call_a_policy_at_another_level():
     inner = pb.PolicyAgent(bad_mouthing)
 
@@ -54,6 +56,7 @@ def test_an_agent_may_call_a_policy_at_another_level():
     assert_mean(margin, 0.6, agreement_margins(0.3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "level", [lambda signal, index: 0.5 * signal, lambda signal, index: 0.5 * index]
 )
@@ -65,6 +68,7 @@ def test_a_policys_level_cannot_differ_between_agents(level):
         draws(pb.incentive_margin(agreement(), agent), 0.5)
 
 
+@pytest.mark.slow
 def test_a_baseline_has_its_own_policy():
     game = agreement(mechanism=lambda reports: reports * 1.0)
     margin = pb.performance_margin(
@@ -92,6 +96,7 @@ def bidding():
     return view_of(game, epsilon=0.01)
 
 
+@pytest.mark.slow
 def test_estimated_utilities_are_within_their_stated_error(bidding):
     view, margin = bidding
     expected = auction_utility(view.game.types.values[:, None], view.game.actions.values, 0)
@@ -128,6 +133,7 @@ def test_a_table_on_an_interval_plays_the_desired_action_exactly(solve):
     assert result.lower <= 0.25 <= result.upper < result.lower + 0.011
 
 
+@pytest.mark.slow
 def test_a_results_notes_owe_nothing_to_earlier_questions():
     def solve(view, gamma):
         if gamma > 0.9:
@@ -139,6 +145,7 @@ def test_a_results_notes_owe_nothing_to_earlier_questions():
     assert "Very high." not in pb.record(pb.robustness(margin, gamma_max=0.5))["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", [np.ones((2, 2)), np.ones((3, 2)) / 2, [[np.nan, 1], [0, 1]]])
 def test_a_policy_must_be_probabilities(table):
     margin = pb.incentive_margin(agreement(), pb.PolicyAgent(lambda view, gamma: table))

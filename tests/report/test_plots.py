@@ -85,6 +85,7 @@ RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_awkward_labels_survive_saving_printing_and_plotting(name, tmp_path):
     pb.save(RESULTS[name](), tmp_path / "result.nc")
@@ -139,6 +140,7 @@ def test_show_hands_the_figure_to_pyplot(monkeypatch):
     assert shown == [figure]
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_a_figure_once_with_or_without_pyplot():
     cells = [
         "import probmech as pb, xarray as xr\n"

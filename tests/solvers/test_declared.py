@@ -7,6 +7,7 @@ from models.testbed import margin
 from tests.solvers.fakes import covers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("c0", "truth", "most"), [(0.5, 0.78462, 3.2e5), (0.6, 0.53766, 7.5e5), (0.7, 0.22504, 1e6)]
 )

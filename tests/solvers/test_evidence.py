@@ -60,6 +60,7 @@ DOWN_CHEATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cheat", DOWN_CHEATS)
 def test_cheating_cannot_refute_the_truth(cheat):
     errors = cheat_rate(DOWN_CHEATS[cheat], lambda ledger: ledger.crossed, constraints=21)
@@ -86,6 +87,7 @@ UP_CHEATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cheat", UP_CHEATS)
 def test_cheating_cannot_clear_the_truth(cheat):
     assert 0 < cheat_rate(UP_CHEATS[cheat], lambda ledger: ledger.lower > 0.3) <= ALLOWED

@@ -58,6 +58,7 @@ class Biased:
     with_params = expectation = fingerprint = lambda self: None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bias", [-0.05, 0.05])
 def test_an_error_that_cannot_be_refined_widens_the_bracket(bias):
     result = pb.robustness(Biased(bias), delta=1e-3)
@@ -66,11 +67,13 @@ def test_an_error_that_cannot_be_refined_widens_the_bracket(bias):
     assert "Allows for" in pb.summary(result)
 
 
+@pytest.mark.slow
 def test_refinement_goes_on_until_the_width_is_met():
     result = pb.robustness(Biased(0.05, steps=9), delta=1e-3)
     assert result.lower <= ROOT <= result.upper <= result.lower + 0.01
 
 
+@pytest.mark.slow
 def test_a_doubt_opens_the_bracket_and_says_why():
     result = pb.robustness(Biased(0.0, doubtful_from=0.2))
     assert (result.lower, result.upper, result.status) == (0.1875, 1, "undecided")

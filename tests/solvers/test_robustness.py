@@ -31,6 +31,7 @@ def test_the_seed_decides_the_result(method):
     assert first.draws != other.draws
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("mean", [line(0.37), line(2), lambda gamma: []])
 def test_every_result_has_the_same_variables_and_survives_a_file(method, mean, tmp_path):

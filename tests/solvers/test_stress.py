@@ -19,6 +19,7 @@ def ends_as_expected(result, case):
     return found and covers(result, case.truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_stress_case(name):
     case = CASES[name]
@@ -36,6 +37,7 @@ def test_a_dip_inside_one_cell_is_missed_until_the_grid_is_finer():
     assert finer.resolution.item() == 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocks", [(1,), (1, 16, 64, 256)])
 def test_miss_rate_is_within_delta(blocks):
     margin, seeds, delta = Fake(line(0.37, 1), blocks=blocks, gain=4), 150, 0.2
@@ -43,6 +45,7 @@ def test_miss_rate_is_within_delta(blocks):
     assert sum(not covers(run, 0.37) for run in runs) <= binom.ppf(0.999, seeds, delta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"gamma_max": 0.1}, {"resolution": 1.0}])
 @pytest.mark.parametrize(("end", "status"), [(-0.1, "fails_at_zero"), (0.1, "holds")])
 def test_a_clear_sign_at_an_end_decides_the_status(end, status, options):
@@ -79,6 +82,7 @@ def test_ties_on_a_fine_grid_fit_in_the_budget(gamma_max):
     assert (result.stopped.item(), result.lower_if_tied.item()) == ("tied", gamma_max)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["line", "kink", "range 200 sd"])
 def test_more_budget_gives_a_narrower_bracket(name):
     def widths(budget):
@@ -103,6 +107,7 @@ TIGHT = Fake(line(0.37, 0.3), values=(-0.25, 0.25), bounds=(-0.6, 0.4), blocks=(
 THREE_ERRORS = 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "least"), [(0.002, 4), (0.01, 2.4)])
 def test_blocks_that_quarter_the_variance_save_draws(width, least):
     margin = replace(TIGHT, gain=4)
@@ -110,6 +115,7 @@ def test_blocks_that_quarter_the_variance_save_draws(width, least):
     assert saving > least / THREE_ERRORS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["line", "rare loss 1e-4", "range 200 sd", "jump"])
 def test_useless_blocks_cost_nothing(name):
     case = CASES[name]

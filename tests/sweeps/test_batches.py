@@ -44,6 +44,7 @@ def dips_and_failures():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:1 of 61 points")
 @pytest.mark.parametrize(
     "case",

@@ -136,6 +136,7 @@ def test_a_killed_sweep_resumes_to_the_same_result_and_repeats_no_finished_point
     xr.testing.assert_identical(resumed, pb.sweep(margin, grid, **ROUGH))
 
 
+@pytest.mark.slow
 def test_a_new_utility_that_only_a_policy_reads_is_solved_afresh():
     def margin(stake):
         game = agreement(utility=lambda types, pay: stake * pay)

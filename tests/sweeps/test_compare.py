@@ -39,12 +39,14 @@ def test_selections_still_read(result):
     assert "worst" in drawn(pb.plot(result.sel(rival="best")))
 
 
+@pytest.mark.slow
 def test_equal_mechanisms_are_told_apart_no_more_often_than_delta():
     same = dict.fromkeys("abc", Fake(line(0.37)))
     runs = [pb.compare(same, delta=0.2, seed=seed, **ROUGH) for seed in range(20)]
     assert sum(run.more_robust.any().item() for run in runs) <= 0.2 * len(runs)
 
 
+@pytest.mark.slow
 def test_real_games_and_lists_of_margins():
     margin = output_agreement()
     result = pb.compare({"alone": margin, "both": [margin, margin.with_params(prior=0.7)]})

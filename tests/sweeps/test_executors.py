@@ -61,6 +61,7 @@ def test_a_default_process_pool_runs_closures_after_jax_has_started(tmp_path):
     assert len(os.listdir(tmp_path)) == 4
 
 
+@pytest.mark.slow
 def test_a_broken_pool_loses_no_finished_point():
     def build(root):
         return os._exit(1) if root == 0.6 else simulated(root)

@@ -32,6 +32,7 @@ def noisy(rng, gamma, size):
     return rng.uniform(-0.1, 0.1, size) + 0.6 - gamma
 
 
+@pytest.mark.slow
 def test_output_agreement_matches_its_closed_form_on_every_draw(tmp_path):
     prior, accuracy, gamma = np.random.default_rng(0).uniform(size=(3, 4, 100))
     draws = {"prior": prior, "accuracy": 0.6 + 0.4 * accuracy, "gamma": gamma / 2}
@@ -80,6 +81,7 @@ def test_unchained_draws_are_one_chain(posterior):
     assert "safe" not in result
 
 
+@pytest.mark.slow
 def test_numpyro_and_arviz_objects():
     import arviz as az
 
@@ -196,6 +198,7 @@ def test_mistakes_are_named(posterior, options, message):
         pb.posterior_robustness(LINE, posterior, **options)
 
 
+@pytest.mark.slow
 def test_what_a_strategic_agent_notes_reaches_an_enumerated_posterior():
     def solve(view, gamma):
         view.note("This policy is rough.")
@@ -299,6 +302,7 @@ def by_softmax(view, gamma):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [pb.agents.logit_response(), pb.PolicyAgent(by_softmax)])
 def test_strategic_subjects_play_at_levels_of_their_own(agent):
     def erring(mean):  # reporting one's signal is worth 0.36 more

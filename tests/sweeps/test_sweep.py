@@ -164,6 +164,7 @@ def test_a_huge_grid_is_refused_before_it_is_listed(grid):
         pb.sweep(lambda a, b=0: 1 / 0, grid)
 
 
+@pytest.mark.slow
 def test_epsilon_is_swept_like_a_parameter():
     game = pb.mechanisms.output_agreement_game(pb.worlds.HiddenState(prior=0.3))
     margin = pb.incentive_margin(game, pb.agents.bad_mouther)

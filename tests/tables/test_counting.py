@@ -39,6 +39,7 @@ def is_counted(margin):
     return all(isinstance(own._methods(own.params, True)[0], Counter) for own in members)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shapes", "typed"), SHAPES)
 def test_counting_equals_enumeration_and_brute_force(shapes, typed, always_count):
     example = RandomGame.of(0, shapes, typed)
@@ -84,6 +85,7 @@ def jury_robustness(n, accuracy):
     return brentq(log_odds, 0, 0.9, xtol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "accuracy"), [(25, 0.7), (1001, 0.7), (1001, 0.99)])
 def test_a_jury_whose_margins_are_tiny_or_underflow(n, accuracy):
     result = pb.robustness(pb.incentive_margin(jury(n, accuracy), A.constant(0)))
@@ -91,6 +93,7 @@ def test_a_jury_whose_margins_are_tiny_or_underflow(n, accuracy):
     assert result.binding.item() == "agent 0, type 0 -> 1"
 
 
+@pytest.mark.slow
 def test_a_common_payment_cancels_before_it_is_weighted():
     def utility(_, verdict, *, state):
         return jnp.full(101, 1e9 + 0.125 * (verdict == state))
@@ -100,6 +103,7 @@ def test_a_common_payment_cancels_before_it_is_weighted():
     assert_brackets(found, jury_robustness(101, 0.7))
 
 
+@pytest.mark.slow
 def test_types_that_are_a_function_of_several_personal_sites():
     def world():
         state = numpyro.sample("state", dist.Bernoulli(0.5))
@@ -114,6 +118,7 @@ def test_types_that_are_a_function_of_several_personal_sites():
     )
 
 
+@pytest.mark.slow
 def test_a_tie_among_ten_bidders_is_one_draw():
     values = pb.Finite([0.0, 1.0, 2.0])
     game = pb.mechanisms.first_price_game(
@@ -127,6 +132,7 @@ def test_a_tie_among_ten_bidders_is_one_draw():
     assert means(margin, 0.3).item() == pytest.approx(2 * low**9 / 10 - outbid, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_rival_is_counted_too():
     def right(_, verdict, *, state):
         return 1.0 * (verdict == state)
@@ -141,6 +147,7 @@ def test_a_rival_is_counted_too():
     assert_brackets(pb.robustness(margin), brentq(lead, 0, 1, xtol=1e-14))
 
 
+@pytest.mark.slow
 def test_one_table_serves_every_agent(monkeypatch):
     fills, fill = [], Tabulator._fill
     monkeypatch.setattr(Tabulator, "_fill", lambda *args: fills.append(1) or fill(*args))
@@ -149,6 +156,7 @@ def test_one_table_serves_every_agent(monkeypatch):
     assert len(fills) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chair", [0, 17, 59])
 def test_a_casting_vote_is_not_symmetric_even_if_only_one_agent_is_checked(chair):
     def verdict(votes):
@@ -159,6 +167,7 @@ def test_a_casting_vote_is_not_symmetric_even_if_only_one_agent_is_checked(chair
         pb.robustness(pb.incentive_margin(game, A.trembling, focal=[0]))
 
 
+@pytest.mark.slow
 def test_jurors_who_differ_slightly_are_not_counted():
     def world():
         state = numpyro.sample("state", dist.Bernoulli(0.5))
@@ -172,6 +181,7 @@ def test_jurors_who_differ_slightly_are_not_counted():
         pb.robustness(margin, method="exact")
 
 
+@pytest.mark.slow
 def test_an_objective_that_singles_out_an_agent_is_not_counted():
     game = binary_game(signals(40), lambda votes: 1.0 * votes)
     margin = pb.performance_margin(
@@ -182,6 +192,7 @@ def test_an_objective_that_singles_out_an_agent_is_not_counted():
     assert_brackets(result, 0.4, width=0.01)
 
 
+@pytest.mark.slow
 def test_a_game_too_large_to_count_is_sampled_or_refused():
     values = pb.Finite(range(30))
     game = pb.mechanisms.second_price_game(pb.worlds.PrivateValues(30, values)).replace(
@@ -195,12 +206,14 @@ def test_a_game_too_large_to_count_is_sampled_or_refused():
     assert pb.robustness(margin, width=0.1).method == "betting"
 
 
+@pytest.mark.slow
 def test_an_undeclared_symmetry_is_pointed_out():
     hint = "look interchangeable"
     assert hint in " ".join(pb.incentive_margin(jury(41, symmetric=False), A.trembling).notes)
     assert hint not in " ".join(pb.incentive_margin(jury(3, symmetric=False), A.trembling).notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("quota", "rivals", "status"), [(260, 251, "fails_at_zero"), (251, 260, "holds")]
 )

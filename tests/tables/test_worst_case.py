@@ -19,6 +19,7 @@ FEW = settings(derandomize=True, deadline=None, max_examples=5, suppress_health_
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shapes", "typed", "models"),
     [
@@ -70,6 +71,7 @@ def test_no_share_of_another_agent_breaks_sooner():
     check()
 
 
+@pytest.mark.slow
 def test_a_large_jury_reaches_the_right_verdict():
     def right(_, verdict, *, state):
         return 1.0 * (verdict == state)
@@ -85,6 +87,7 @@ def test_a_large_jury_reaches_the_right_verdict():
         pb.robustness(margin, method="betting")
 
 
+@pytest.mark.slow
 def test_a_p_dominant_equilibrium_survives_one_minus_p():
     pay = jnp.array([[4.0, 0], [3, 2]])  # the stag is best against a stag with probability 2/3
     game = binary_game(lambda: jnp.zeros(2, int), lambda a: pay[a, a[::-1]], utility_bounds=(0, 4))
@@ -116,6 +119,7 @@ def test_only_dominant_strategies_survive_everything(build, dominant):
     assert (result.lower == 1) if dominant else (result.upper < 1)
 
 
+@pytest.mark.slow
 def test_the_summary_shows_the_attack_and_assumes_nothing(tmp_path):
     result = pb.robustness(pb.incentive_margin(agreement(), A.worst_case, focal=0))
     assert_brackets(result, 3 / 22)
@@ -128,6 +132,7 @@ def test_the_summary_shows_the_attack_and_assumes_nothing(tmp_path):
     assert result.resolution == 0
 
 
+@pytest.mark.slow
 def test_a_continuous_world_is_attacked_draw_by_draw():
     """Each of two gives if her value passes 1/2, and one gift builds. The faulty never give."""
     game = pb.Game(
@@ -144,6 +149,7 @@ def test_a_continuous_world_is_attacked_draw_by_draw():
     assert "play 0 (100%)" in result.attack.item()
 
 
+@pytest.mark.slow
 def test_the_attack_does_not_see_a_mixed_strategy():
     pennies = binary_game(
         lambda: jnp.zeros(2, int),

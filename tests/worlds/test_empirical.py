@@ -30,6 +30,7 @@ def draw(function, *args, **keywords):
         return np.asarray(jax.jit(jax.vmap(one))(keys, *args))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [4, 40])
 def test_values_are_drawn_from_the_sample_with_their_weights(size):
     sample, weights = np.arange(size) ** 2 / 7, np.arange(1, size + 1)
@@ -38,6 +39,7 @@ def test_values_are_drawn_from_the_sample_with_their_weights(size):
     assert stats.chisquare(counts, 2 * DRAWS * weights / weights.sum()).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_few_values_are_enumerated():
     game = m.second_price_game(Empirical(pd.Series([1, 2, 2, 5]), n=2))
     margin = pb.performance_margin(game, pb.agents.biased(1), m.revenue, threshold=0, bounds=(0, 5))
@@ -72,6 +74,7 @@ def worth_of_bids(kind, value, own, rivals, reserve):
     return first + 0.2 * 2 * (1 - below) * (value * below - np.interp(below, ranks, paid_at))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "sample", "reserve"),
     [
@@ -138,6 +141,7 @@ def test_forms_of_short_rankings(sample, items):
     np.testing.assert_allclose(world.probabilities, [1 / 3, 2 / 3])
 
 
+@pytest.mark.slow
 def test_an_election_among_resampled_ballots():
     game = m.voting_game(Empirical([[0, 1, 2], [2, 1, 0]], n=3, weights=[3, 1]), m.plurality)
     margin = pb.performance_margin(
@@ -156,6 +160,7 @@ def test_short_rankings_hold_and_find_what_they_list(row):
     assert jax.vmap(space.index)(np.array(space.values)).tolist() == list(range(space.size))
 
 
+@pytest.mark.slow
 def test_long_lists_are_drawn_uniformly():
     space = ShortRankings(9)
     lists = draw(lambda: numpyro.sample("list", space.uniform()))

@@ -31,6 +31,7 @@ def two_signals(prior, confusion):
     return np.einsum("h,ha,hb->ab", prior, confusion, confusion)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("world", "joint"),
     [
@@ -55,11 +56,13 @@ def test_strangers_have_states_of_their_own():
     assert_pairs_follow(signals[2], signals[3], independent)
 
 
+@pytest.mark.slow
 def test_wages_are_beta():
     world = BetaWages(1, shape=(0.5, 3))
     assert stats.kstest(draw(world, **world.params)[:, 0], stats.beta(0.5, 3).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gamma", [0.01, 0.5, 0.9])
 def test_a_biased_worker_adds_a_beta_share_of_the_rest(gamma):
     game = pb.mechanisms.bfm_game(BetaWages(3), 1)
@@ -70,6 +73,7 @@ def test_a_biased_worker_adds_a_beta_share_of_the_rest(gamma):
     assert stats.chisquare(np.histogram(share, edges)[0], expected).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("actions", "own", "lowest"),
     [
