@@ -18,7 +18,7 @@ from scipy import stats
 import probmech as pb
 
 ROOT = Path(__file__).parents[1]
-REFERENCE = ROOT / "tests" / "paper" / "reference"
+REFERENCE = ROOT / "tests" / "models" / "reference"
 STUDIES = ("testbed_curve", "testbed_regret", "testbed_errors", "peer_prediction", "procurement")
 
 

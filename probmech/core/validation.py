@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -70,7 +69,7 @@ def is_margin(given: object) -> bool:
     return isinstance(given, Margin) and not isinstance(given, type)
 
 
-def margins(given: Margin | Sequence[Margin]) -> list[Margin]:
+def margins(given: object) -> list[Margin]:
     """One margin, or a list or tuple of them, as a list."""
     found: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found or not all(map(is_margin, found)):
