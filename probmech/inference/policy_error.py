@@ -6,15 +6,17 @@ import numpy as np
 
 from probmech.core.doubts import Doubt
 from probmech.core.numerics import spaced
+from probmech.inference.likelihood.agent_terms import Estimate
 from probmech.inference.likelihood.rounds import FLOOR
 from probmech.inference.log_posterior import Density, Draws, take
 
 COMPARED_DRAWS = 400
-MAX_SHIFT = 0.5  # the policies in use err about half as much as the coarser ones
+MAX_SHIFT = 0.5
+COARSER, AFRESH = Estimate(steps=-1, sample=1), [Estimate(0, sample) for sample in (1, 2)]
 
 
 class PolicyError(NamedTuple):
-    """What would change under policies that are one step coarser."""
+    """What would change under other estimates of the policies."""
 
     shift: float  # of a posterior mean, in standard deviations; the largest
     log_likelihood: float
@@ -26,7 +28,7 @@ class PolicyError(NamedTuple):
     @property
     def note(self) -> str:
         return (
-            f"Coarser estimates of the agent's policy would move the posterior by {self.shift:.2g} "
+            f"Other estimates of the agent's policy would move the posterior by {self.shift:.2g} "
             f"standard deviations, and the log likelihood by {self.log_likelihood:.2g}. In "
             "az.compare, trust only a larger difference."
         )
@@ -44,18 +46,28 @@ class PolicyError(NamedTuple):
 def measure(density: Density, draws: Draws) -> PolicyError | None:
     """None if the agent has no estimated policy.
 
-    To first order, adding d to the log likelihood moves the mean of x by the covariance of x and d.
+    Coarser policies are cheap and overstate the error, so they can only show that it is small.
     """
+    error = _under(COARSER, density, draws)
+    if not (error and error.matters):
+        return error
+    errors = filter(None, (_under(estimate, density, draws) for estimate in AFRESH))
+    return PolicyError(*map(max, zip(*errors, strict=True)))
+
+
+def _under(estimate: Estimate, density: Density, draws: Draws) -> PolicyError | None:
+    """To first order, adding d to the log likelihood moves the mean of x by their covariance."""
     data, count = density.likelihood.data, len(draws.log_prior)
     kept = spaced(count, min(COMPARED_DRAWS, count))
     points = take(draws.points, kept)
-    if (cases := density.likelihood.agent.coarser(points.levels, points.free)) is None:
+    cases = density.likelihood.agent.cases_under(estimate, points.levels, points.free)
+    if cases is None:
         return None
-    own, coarse = (
+    own, other = (
         np.maximum(density.joint(points, given)[0], FLOOR) @ data.rounds.repeats
         for given in (data, data._replace(cases=cases))
     )
-    change, shifts = coarse - own, [0.0]
+    change, shifts = other - own, [0.0]
     for values in draws.values.values():
         centred = (values[kept] - values[kept].mean(0)).reshape(len(kept), -1)
         shifts += [*abs(change @ centred) / len(kept) / np.maximum(centred.std(0), 1e-300)]

@@ -100,7 +100,7 @@ def test_logit_bids_have_the_continuous_density_far_into_the_lower_tail():
     table, gamma, logs = logit_bids(outlier=0.0)
     fitted = pb.fit(game, pb.agents.logit_response(), table, columns={}, **QUICK)
     assert_mean(fitted, "gamma", gamma, logs)
-    assert "Coarser estimates" in pb.record(fitted)["notes"][-1]
+    assert "Other estimates" in pb.record(fitted)["notes"][-1]
     assert not pb.record(fitted)["policy_doubts"]
     with pytest.raises(pb.ModelError, match="row .* too unlikely .*noisy"):
         pb.fit(game, pb.agents.logit_response(), logit_bids(outlier=20.0)[0], columns={}, **QUICK)
@@ -116,7 +116,6 @@ def test_precise_bids_refine_an_estimated_policy_and_then_doubt_it():
     recorded = (best + 0.015 * rng.normal(size=best.shape)).round(2)
     fitted = pb.fit(game, agent, recorded, types=values, chains=1, draws=300, warmup=200)
     said = " ".join(pb.summary(fitted).split())
-    print(said)
     assert "for 16 type(s)" not in said
     assert "more precise than the agent's estimated policy" in said
     assert "estimated policy" in pb.record(fitted["posterior"])["doubts"][-1][0]

@@ -35,6 +35,16 @@ FIRST_QUANTILES = (0.02, 0.2, 0.5, 0.8, 0.98)  # and parameters at these of thei
 KEPT_SETTINGS = 512
 
 
+class Estimate(NamedTuple):
+    """Policies from other grids and draws than those that a fit uses."""
+
+    steps: int  # of accuracy, above the fit's
+    sample: int
+
+
+OWN = Estimate(0, 0)
+
+
 class Cases(NamedTuple):
     subject: np.ndarray
     choice: np.ndarray
@@ -104,32 +114,32 @@ class AgentTerms:
         )
 
     def _policies_at(
-        self, setting: tuple[float, ...], finer: int
+        self, setting: tuple[float, ...], finer: int, sample: int
     ) -> tuple[Policies | None, Arrays]:
         free = np.zeros((1, self._priors.size))
         free[0, self.axes] = setting
         values = self._priors.values_at(free) if setting else {}
         params = changed(self._game.params, {name: values[name][0] for name in self._read})
         solver = Policies(self._game, self._model, params, self._cache) if self.strategic else None
-        if solver and finer:
-            solver = solver.moved(finer, sample=finer + 2)
+        if solver and (finer or sample):
+            solver = solver.moved(finer, sample)
         return solver, params.copy()
 
-    def tables(self, setting: tuple[float, ...], level: float, coarser: bool = False) -> Tables:
+    def tables(self, setting: tuple[float, ...], level: float, estimate: Estimate = OWN) -> Tables:
         """A strategic agent's policies, where the axes of its parameters are at `setting`."""
-        policies = self._policies(setting, self._finer - coarser)[0]
+        policies = self._policies(setting, self._finer + estimate.steps, estimate.sample)[0]
         if policies is None:
             return {}
         tables = policies.tables(level)
-        self.notes |= dict.fromkeys(policies.notes if not (setting or coarser) else ())
+        self.notes |= dict.fromkeys(policies.notes if not setting and estimate == OWN else ())
         return tables
 
     def _solve(
-        self, setting: tuple[float, ...], logits: Sequence[float], coarser: bool = False
+        self, setting: tuple[float, ...], logits: Sequence[float], estimate: Estimate = OWN
     ) -> Floats:
-        params = self._policies(setting, self._finer)[1]
+        params = self._policies(setting, self._finer, 0)[1]
         try:
-            solved = ((x, self.tables(setting, x, coarser)) for x in expit(logits))
+            solved = ((x, self.tables(setting, x, estimate)) for x in expit(logits))
             return np.array([self._quadrature(x, tables, params) for x, tables in solved])
         except ModelError as error:
             if not setting:
@@ -180,19 +190,21 @@ class AgentTerms:
 
     def _estimated_policies(self, free: Floats) -> Policies | None:
         """Those at the first of these draws, unless they are exact."""
-        policies = self._policies(tuple(free[0, self.axes]), self._finer)[0]
+        policies = self._policies(tuple(free[0, self.axes]), self._finer, 0)[0]
         return policies if policies and policies.estimated else None
 
-    def coarser(self, levels: Floats, free: Floats) -> Cases | None:
-        """The cases around these draws, under policies from coarser grids and other samples."""
+    def cases_under(self, estimate: Estimate, levels: Floats, free: Floats) -> Cases | None:
+        """The cases around these draws, under other policies. None if these are exact."""
         if not (self._surrogate and self._estimated_policies(free)):
             return None
-        solve, draws = partial(self._solve, coarser=True), self._on_axes(levels, free)
+        solve, draws = partial(self._solve, estimate=estimate), self._on_axes(levels, free)
         return self.cases._replace(grid=self._surrogate.solved_by(solve, draws))
 
     def refine_policies(self, levels: Floats, free: Floats) -> bool:
         """Start again with policies that are one step finer, if those can be afforded."""
-        if not ((policies := self._estimated_policies(free)) and policies.can_be_refined):
+        policies = self._estimated_policies(free)
+        # With fitted parameters, every setting would cost what a whole solve may.
+        if self.axes or not (policies and policies.can_be_refined):
             return False
         self._finer += 1
         self.notes.clear()
