@@ -6,8 +6,10 @@ Each side has the game already. probmech follows the branch from the Nash equili
 precision of 1 over the range of the payoffs, and its time includes tracing the game again. pygambit
 follows it the other way: to the Nash equilibrium, or only up to a precision of 100 over the range.
 "Apart" is the largest difference in a probability. Past a fold, the branches may differ.
+A time of nan means that pygambit did not reach the end of the branch.
 """
 
+import multiprocessing
 import time
 
 import numpy as np
@@ -16,6 +18,7 @@ import pygambit
 import probmech as pb
 
 REPEATS = 3
+PATIENCE = 60  # seconds for all of pygambit's runs along a whole branch
 AGENT = pb.agents.logit_equilibrium()
 
 
@@ -55,21 +58,34 @@ def best_of(call):
     return min(times[1:]), found
 
 
+def first_player(game, found):
+    return [p for _, p in found.profile[next(iter(game.players))]]
+
+
+def whole_branch(payoffs):
+    """pygambit's time, and the Nash equilibrium at the end."""
+    game = pygambit.StrategicGame.from_arrays(*payoffs)
+    seconds, branch = best_of(lambda: pygambit.qre.logit_solve_branch(game))
+    end = np.array([[p for _, p in branch[-1].profile[player]] for player in game.players])
+    nash = np.where(end > 1e-4, end, 0)
+    return seconds, nash / nash.sum(1, keepdims=True)
+
+
 def compare(payoffs):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            whole, nash = pool.apply_async(whole_branch, (payoffs,)).get(PATIENCE)
+        except multiprocessing.TimeoutError:
+            whole, nash = np.nan, [0, 0]  # an equilibrium of the games that are not random
     theirs = pygambit.StrategicGame.from_arrays(*payoffs)
-
-    def table(found):
-        return np.array([[p for _, p in found.profile[player]] for player in theirs.players])
-
     precisions = np.array([1, 10, 100]) / np.ptp(payoffs)
-    whole, branch = best_of(lambda: pygambit.qre.logit_solve_branch(theirs))
     part, expected = best_of(lambda: pygambit.qre.logit_solve_lambda(theirs, precisions.tolist()))
-    nash = np.where(table(branch[-1]) > 1e-4, table(branch[-1]), 0)
-    game = pb.mechanisms.matrix_game(*payoffs, desired=nash / nash.sum(1, keepdims=True))
+    game = pb.mechanisms.matrix_game(*payoffs, desired=nash)
     ours, found = best_of(
         lambda: pb.action_probs(game, AGENT, 1 / (1 + precisions), role="player 0")
     )
-    return ours, whole, part, abs(found[:, 0] - [table(own)[0] for own in expected]).max()
+    apart = abs(found[:, 0] - [first_player(theirs, own) for own in expected]).max()
+    return ours, whole, part, apart
 
 
 if __name__ == "__main__":
