@@ -242,9 +242,9 @@ def _resolution(space: Space | None, seen: Observations, given: float | None) ->
     step = validation.number("resolution", given, 0, above=True)
     # Cells centred on such actions would overlap, and excuse any error below half a step.
     if step > NARROW * span and (off := off_step(recorded, step)).any():
+        first, odd = (f"{seen.where(int(rows[k]))} has {recorded[k]}" for k in (0, off.argmax()))
         raise ValueError(
-            f"The actions were not rounded to resolution={step:g}: {seen.where(rows[0])} has "
-            f"{recorded[0]}, and {seen.where(rows[off.argmax()])} has {recorded[off.argmax()]}. "
+            f"The actions were not rounded to resolution={step:g}: {first}, and {odd}. "
             "Round them all to that step, or leave resolution= out."
         )
     return step

@@ -102,9 +102,10 @@ def _refuse_unresolved(likelihood: Likelihood, logs: Floats, simulated: np.ndarr
     least = np.where(in_lower_tail, LEAST, EPSILON) if agent.site is None else np.finfo(float).tiny
     shares = (logs < np.log(NEAR_LIMIT * least)).mean(0)
     if shares.max() > RARE:
+        worst = int(rows[shares.argmax()])
         cure = "pb.agents.noisy(agent)" if agent.site is None else "a larger scale="
         raise ModelError(
-            f"The action in {seen.where(rows[shares.argmax()])} is too unlikely under this agent "
+            f"The action in {seen.where(worst)} is too unlikely under this agent "
             f"for its probability to be computed, and it alone would decide γ. Drop that row, or "
             f"allow for such slips with {cure}, in the margin too."
         )

@@ -23,7 +23,7 @@ def fit_behind(posterior: object) -> Record | None:
     """The record of the `pb.fit` that this is, or whose draws it holds."""
     if not isinstance(posterior, xr.DataTree | xr.Dataset):
         return None
-    group = getattr(posterior, "posterior", posterior)
+    group: Any = getattr(posterior, "posterior", posterior)
     made, fit = record(group), getattr(group, "parent", None)
     if fit is not None and fit.attrs.get("kind") == "fit":
         made |= record(fit.dataset)

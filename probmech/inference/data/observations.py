@@ -161,8 +161,9 @@ def _named(rows: Rows, key: str, used: np.ndarray, notes: list[str]) -> Named:
         parts = [entries.as_cells(part) for part in zip(*cells, strict=True)]
     codes, names, respelt = zip(*map(entries.identify, parts), strict=True)
     if (blank := used & (np.min(codes, axis=0) < 0)).any():
+        where = rows.where(int(blank.argmax()))
         raise ValueError(
-            f"In {rows.where(blank.argmax())}, the {key} is blank or marked as missing. Fill it "
+            f"In {where}, the {key} is blank or marked as missing. Fill it "
             "in, as merged cells need, or drop the row if it holds a total or a remark."
         )
     for own, known in zip(codes, names, strict=True):

@@ -151,7 +151,9 @@ class Surrogate:
     def _fill(self, zones: Sequence[tuple[float, float]]) -> None:
         """Solve at every knot that interpolation reads within `zones`, one for each axis."""
         places = [
-            np.arange(max((own < low).sum() - REACH, 0), min((own <= high).sum() + REACH, len(own)))
+            np.arange(len(own))[
+                max(int((own < low).sum()) - REACH, 0) : (own <= high).sum() + REACH
+            ]
             for own, (low, high) in zip(self.knots, zones, strict=True)
         ]
         knots = [own[kept] for own, kept in zip(self.knots, places, strict=True)]
