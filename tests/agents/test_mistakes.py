@@ -125,6 +125,7 @@ def test_a_shared_shock_strikes_everyone_at_once():
     assert robustness(agents.rescale(shock, 0.5)) == pytest.approx(1 / 4)
 
 
+@pytest.mark.slow
 def test_a_bidding_ring_lowers_revenue_to_its_closed_form():
     game = pb.mechanisms.second_price_game(pb.worlds.PrivateValues(3))
     margin = pb.performance_margin(

@@ -15,6 +15,7 @@ from probmech.engine.tracing import compile_cache
 from tests.agents.views import ASKS, ELEVEN_TWENTY, STAG_HUNT, Solved, agreement, symmetric_game
 
 
+@pytest.mark.slow
 def test_logit_response_answers_desired_play():
     logit = Solved(agreement(0.5), agents.logit_response(scale=2))
     assert logit(0.2)[0, 0] == pytest.approx(expit(2 * (0.68 - 0.32)))
@@ -22,6 +23,7 @@ def test_logit_response_answers_desired_play():
         assert logit(gamma).tolist() == [[1, 0], [0, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [agents.logit_response, agents.logit_equilibrium])
 def test_scaling_and_shifting_the_payoffs_changes_nothing(make):
     small = Solved(symmetric_game(STAG_HUNT, 0), make())
@@ -30,6 +32,7 @@ def test_scaling_and_shifting_the_payoffs_changes_nothing(make):
         assert large(gamma) == pytest.approx(small(gamma), abs=1e-10)
 
 
+@pytest.mark.slow
 def test_levels_of_thought_in_the_eleven_twenty_game():
     game = symmetric_game(ELEVEN_TWENTY, 9)
     for k in range(4):
@@ -72,6 +75,7 @@ def test_risk_aversion_switches_at_the_certainty_equivalent(shift):
         pb.action_probs(gamble(shift), agents.risk_averse(1000), 1.0)
 
 
+@pytest.mark.slow
 def test_loss_aversion_switches_when_a_loss_counts_double():
     reply = Solved(gamble(), agents.loss_averse(5))
     assert [reply(0.25 + step)[0, 0] for step in (-1e-8, 1e-8)] == [1, 0]

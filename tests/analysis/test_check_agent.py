@@ -57,6 +57,7 @@ def test_each_fault_is_found_and_explained(agent, expected, advice):
     assert advice in " ".join(pb.summary(check).split())
 
 
+@pytest.mark.slow
 def test_a_mixed_strategy_is_compared_in_distribution():
     def mixed(value):
         return value * numpyro.sample("shade", dist.Uniform())

@@ -27,6 +27,7 @@ def test_the_mcse_is_the_spread_over_seeds():
     assert (abs(means.mean(0) - agreement_margins(0.2)) < 4 * mcse / 200**0.5).all()
 
 
+@pytest.mark.slow
 def test_sites_tell_why_a_margin_fails(tmp_path):
     story = pb.sample(MARGIN, [0.0, 0.6], sites=True)
     assert all({"chain", "draw"} <= set(variable.dims) for variable in story.values())
@@ -50,6 +51,7 @@ def test_sites_of_a_model_with_several_constraints():
     np.testing.assert_allclose(story.margin[..., 1], 2 * story["a.b"])
 
 
+@pytest.mark.slow
 def test_a_type_that_never_comes_up_is_named():
     def world():
         return 1 * (numpyro.sample("u", dist.Uniform().expand([2])) > 1)

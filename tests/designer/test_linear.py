@@ -150,6 +150,7 @@ def test_the_scales_of_money_and_of_constraints_do_not_matter(unit, other):
     assert_optimal(pb.design([scaled(unit, 0), scaled(other, 1)], {"prize": (-1000, 3000)}), 0.3)
 
 
+@pytest.mark.slow
 def test_a_budget_that_must_balance_exactly_can_be_met():
     def model(gamma, *, x):
         return [x.sum() - 1, 1 - x.sum(), x[0] - gamma, x[1] - 2 * gamma, x[2] - 0.1]
@@ -249,6 +250,7 @@ def test_a_design_that_always_holds_has_the_bound_one():
     assert (result.status, result.lower, result.best_possible) == ("holds", 1, 1)
 
 
+@pytest.mark.slow
 def test_a_table_of_probabilities_may_be_designed():
     def model(gamma, *, rates):  # looking them up has the jaxpr rewritten, to watch the index
         kind = numpyro.sample("kind", dist.Bernoulli(0.25))
@@ -258,6 +260,7 @@ def test_a_table_of_probabilities_may_be_designed():
     assert_optimal(pb.design(margin_of(model, rates=np.zeros(2)), {"rates": (0, 1)}), 0.65)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["world", "strategy"])
 def test_no_bound_is_claimed_where_a_constraint_vanishes_at_one_corner(place):
     def coin(*, x):
@@ -281,6 +284,7 @@ def test_no_bound_is_claimed_where_a_constraint_vanishes_at_one_corner(place):
     assert pb.design(margin, {"x": (0, 1)}, max_evaluations=1).best_possible.isnull()
 
 
+@pytest.mark.slow
 def test_money_far_from_zero_costs_only_digits_of_the_bound():
     base = 1e6
     game = game_with(3).replace(utility_bounds=(base, base + 1), symmetric=True)
@@ -308,6 +312,7 @@ def test_the_rows_of_many_levels_are_read_in_one_pass(monkeypatch):
     assert len(passes) <= 6
 
 
+@pytest.mark.slow
 def test_the_design_is_the_same_if_no_rows_can_be_kept(monkeypatch):
     monkeypatch.setattr(rows, "READ_AT_ONCE", 1)
     monkeypatch.setattr(rows, "KEPT", 1)

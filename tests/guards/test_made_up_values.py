@@ -108,6 +108,7 @@ def test_a_masked_read_is_accepted(masked):
     assert exact(margin_of(masked), 0.5) == pytest.approx([3 / 8 * 0.5 + 3 / 8 * 1])
 
 
+@pytest.mark.slow
 def test_the_read_that_matters_is_the_one_blamed():
     def read(n):
         masked = jnp.where(n < 3, jnp.asarray(FINES)[n], 0)

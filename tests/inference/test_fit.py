@@ -130,6 +130,7 @@ def test_a_fit_feeds_the_robustness(fitted):
     np.testing.assert_array_equal(result["safe"], kept["gamma"] < exact_robustness(kept["prior"]))
 
 
+@pytest.mark.slow
 def test_a_verdict_carries_doubts_and_refuses_another_agent(fitted):
     broken, margin = fitted.copy(deep=True), pb.incentive_margin(raters(), bad_mouther)
     broken["posterior"]["gamma"].values[0] += 0.2

@@ -30,7 +30,7 @@ def run(rule, *args, **options):
     [
         [[4, 0], [4, 2], [4]],
         np.array([[4, 0], [4, 2], [4, -1]]),
-        pd.DataFrame([[4, 0], [4, 2], [4]]).fillna(-1),
+        pd.DataFrame([[4, 0], [4, 2], [4, None]]).fillna(-1),
         pd.Series([[4, 0], [4, 2], [4]]),
     ],
     ids=["ragged", "filled", "table", "column"],

@@ -40,6 +40,7 @@ def test_questions_are_solved_and_kept_in_the_files_order(tmp_path):
     assert STUDY.plot(loaded).axes[0].lines[0].get_ydata()[0] == pytest.approx(500 / 6)
 
 
+@pytest.mark.slow
 def test_the_default_questions_say_that_they_are_made_up():
     assert "made-up questions" in STUDY.summary(STUDY.study())
 

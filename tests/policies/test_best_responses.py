@@ -50,6 +50,7 @@ def is_even(chosen, share):
 # Equal peaks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("utility", "places"),
     [
@@ -82,12 +83,14 @@ def test_a_box_has_equal_peaks_too():
 # Where the others' actions gather
 
 
+@pytest.mark.slow
 def test_a_thinker_finds_a_narrow_window_around_the_others_action():
     game = duel(lambda own, other: 1.0 * (abs(own - other) < 5e-5), desired=0.3)
     _, actions = played(game, agents.level_k(1, level_zero=0.7), 1.0)
     np.testing.assert_allclose(actions, 0.7, atol=5e-5)
 
 
+@pytest.mark.slow
 def test_a_thinker_matches_the_least_effort_exactly():
     game = duel(lambda own, other: jnp.minimum(own, other) - own / 2, desired=0.2)
     assert set(played(game, agents.level_k(2, level_zero=0.6), 1.0)[1]) == {0.6}
@@ -114,6 +117,7 @@ def test_a_thinker_finds_a_threshold_that_desired_play_hides():
 # Heavy tails
 
 
+@pytest.mark.slow
 def test_a_ruinous_action_is_no_tie_however_wild_its_estimate():
     gains = np.zeros((8, 1, 4))
     gains[:, 0, 1] = np.resize([0.01, -0.012], 8)
@@ -137,6 +141,7 @@ def test_a_risk_averse_investor_holds_the_textbook_position():
 # Wrong parameters
 
 
+@pytest.mark.slow
 def test_desired_play_does_not_follow_a_misjudged_parameter():
     def utility(_, actions, *, cost):
         lead, follow = actions["leader"], actions["follower"]

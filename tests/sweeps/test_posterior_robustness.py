@@ -127,20 +127,21 @@ def test_a_level_inside_a_sampled_bracket_is_undecided():
 
 
 def test_an_interrupted_run_says_what_it_left():
-    calls = []
+    def run(limit):
+        calls = []
 
-    def impatient(rng, gamma, size):
-        calls.append(gamma)
-        if len(calls) > limit:
-            raise KeyboardInterrupt
-        return noisy(rng, gamma, size)
+        def impatient(rng, gamma, size):
+            calls.append(gamma)
+            if len(calls) > limit:
+                raise KeyboardInterrupt
+            return noisy(rng, gamma, size)
 
-    limit = np.inf
-    margins = [LINE, pb.simulator_margin(impatient, bounds=(-1, 1))]
-    draws = {"prize": np.linspace(0.7, 0.9, 6)}
-    pb.posterior_robustness(margins, draws, width=0.1)
-    limit = len(calls) * 3 // 2
-    result = pb.posterior_robustness(margins, draws, width=0.1)
+        margins = [LINE, pb.simulator_margin(impatient, bounds=(-1, 1))]
+        draws = {"prize": np.linspace(0.7, 0.9, 6)}
+        return pb.posterior_robustness(margins, draws, width=0.1), calls
+
+    limit = len(run(np.inf)[1]) // 2
+    result, calls = run(limit)
     assert len(calls) == limit + 1
     assert 0 < result["robustness"].isnull().sum() < 6
     assert ((result["lower"] <= 0.6) & (result["upper"] >= 0.6)).all()

@@ -53,6 +53,7 @@ def test_each_method_equals_the_brute_force_minimum(shapes, typed, models):
     check()
 
 
+@pytest.mark.slow
 @slow
 def test_no_share_of_another_agent_breaks_sooner():
     shapes = [(3, 2, 3)]
@@ -102,6 +103,7 @@ def auction(build, **options):
     return build(W.PrivateValues(3, pb.Finite([0.0, 0.1, 0.2, 0.3])), **options)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     ("build", "dominant"),
