@@ -37,7 +37,9 @@ from probmech.protocol import Attack, Constraints, Floats, Mask, ModelError, Not
 from probmech.tables.counts import how_many
 from probmech.tables.payoff_table import MAX_ENTRIES, Group
 
-TRIAL_WORK = 3  # a number is computed about 12 times sooner in a draw; so a quarter of the time
+# Numbers that a trial of betting computes, for each that enumeration would. Draws compute theirs
+# about 12 times faster, so the trial takes a quarter of enumeration's time.
+TRIAL_WORK = 3
 
 
 class Listing(NamedTuple):

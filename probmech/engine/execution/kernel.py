@@ -35,7 +35,7 @@ class Call(NamedTuple):
     level: float
     tables: Tables
     number: int  # which fixes its noise
-    block: int
+    block: int  # draws that are stratified together
     use: Callable[[np.ndarray, np.ndarray | None], Any]
     other_levels: Sequence[tuple[slice, float | np.ndarray]] = ()  # for some of the draws
 

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     # Fresh random bits for a tag and a shape. A tag that starts with "_" matters little.
     bits: Callable[[str, Shape], Array]
     require: Callable[[Array, Array], None]  # whether each value is a possible one, and the values
-    legal: Array | bool = True  # whether the site's parameters are
+    legal: Array | bool = True  # whether the site's parameters are legal
 
     def part(self, name: str) -> Source:
         """For a draw that another is built from."""

@@ -117,7 +117,8 @@ class Program:
         self.x64 = x64
         with tracing(x64):
             trace, _ = abstract_trace(model, inputs, exact)
-            # Blocks stratify the first rows best, so those go to the noise that matters most.
+            # Blocks stratify the first rows best, so those go to the noise that matters most: not
+            # to large arrays, nor to tags that a sampler has marked as minor with a leading "_".
             self.requests = sorted(
                 trace.requests,
                 key=lambda request: (request.path[-1][0] == "_", math.prod(request.shape) > 32),
@@ -148,7 +149,7 @@ class Program:
             self.suspects = suspects.find(closed, jax.tree.leaves((0, self.tables, inputs, 0)))
             watched = screening(self.as_traced, self.suspects) if self.suspects else self.as_traced
             (self.closed, self.shapes), self.single_precision = self._widened(watched)
-        # Estimates of work go by this, and few callers use the last output, the logarithm.
+        # For estimates of work. Few callers use the last output, the state's log probability.
         self.jaxpr = queries.pruned(self.closed.jaxpr, self.closed.jaxpr.outvars[:-1])
         # How the `Output` depends on the arguments (gamma, tables, inputs, noise).
         self.dependence = Dependence(self.closed, (0, self.tables, inputs, 0), self.shapes)
@@ -169,6 +170,7 @@ class Program:
         ), rounded
 
     def _deciding(self, one_by_one: bool) -> ClosedJaxpr:
+        """The jaxpr that fails only if a made-up value matters. `one_by_one` also says which."""
         if not self.suspects:
             return self.closed
         with jax.enable_x64(self.x64):
