@@ -51,8 +51,10 @@ def measure(density: Density, draws: Draws) -> PolicyError | None:
     error = _under(COARSER, density, draws)
     if not (error and error.matters):
         return error
-    errors = filter(None, (_under(estimate, density, draws) for estimate in AFRESH))
-    return PolicyError(*map(max, zip(*errors, strict=True)))
+    for estimate in AFRESH:  # two, since one may agree by chance
+        if (error := _under(estimate, density, draws)) and error.matters:
+            break
+    return error
 
 
 def _under(estimate: Estimate, density: Density, draws: Draws) -> PolicyError | None:
