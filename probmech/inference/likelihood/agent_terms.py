@@ -204,7 +204,8 @@ class AgentTerms:
         """Start again with policies that are one step finer, if those can be afforded."""
         policies = self._estimated_policies(free)
         # With fitted parameters, every setting would cost what a whole solve may.
-        if self.axes or not (policies and policies.can_be_refined):
+        # A fresh copy is asked, since the levels that were explored need not be solved again.
+        if self.axes or not (policies and policies.moved(0).can_be_refined):
             return False
         self._finer += 1
         self.notes.clear()
