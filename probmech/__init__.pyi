@@ -23,7 +23,7 @@ from .game.spaces import Finite as Finite
 from .game.spaces import Interval as Interval
 from .game.spaces import Rankings as Rankings
 from .inference.fit import fit as fit
-from .margins.incentive.margin import incentive_margin as incentive_margin
+from .margins.incentive.declare import incentive_margin as incentive_margin
 from .margins.model import model_margin as model_margin
 from .margins.performance import Baseline as Baseline
 from .margins.performance import performance_margin as performance_margin

@@ -6,8 +6,8 @@ import xarray as xr
 
 from probmech.core import validation
 from probmech.game.game import Game
+from probmech.margins.incentive.declare import incentive_margin
 from probmech.margins.incentive.focal import Focal
-from probmech.margins.incentive.margin import incentive_margin
 from probmech.play.steps import Agent
 from probmech.solvers.robustness import check_options, robustness
 

@@ -65,14 +65,10 @@ def levels(gamma: ArrayLike) -> Floats:
     return values
 
 
-def is_margin(given: object) -> bool:
-    return isinstance(given, Margin) and not isinstance(given, type)
-
-
 def margins(given: object) -> list[Margin]:
     """One margin, or a list or tuple of them, as a list."""
     found: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if not found or not all(map(is_margin, found)):
+    if not found or not all(isinstance(x, Margin) and not isinstance(x, type) for x in found):
         shown = repr(given) if "\n" not in repr(given) else f"a {type(given).__name__}"
         raise TypeError(
             f"Expected one or more margins, got {shown}. Make one with pb.incentive_margin, "

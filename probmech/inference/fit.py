@@ -234,7 +234,7 @@ def _resolution(space: Space | None, seen: Observations, given: float | None) ->
         if given is not None:
             raise ValueError(f"resolution= is for an Interval of actions, but they are {space!r}.")
         return None
-    rows = np.flatnonzero(seen.actions.seen).tolist()
+    rows = np.flatnonzero(seen.actions.seen)
     recorded = seen.actions.decoded()[rows]
     span = np.max(space.high - space.low) if space else np.ptp(recorded) or abs(recorded).max()
     if given is None:

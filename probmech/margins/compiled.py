@@ -19,7 +19,7 @@ from probmech.engine.tracing.program import Cache, Program, Tables
 from probmech.engine.tracing.trace_state import Kind, Term, TraceState
 from probmech.game.game import rational
 from probmech.game.keywords import Params, changed
-from probmech.game.spaces import Finite, Listed
+from probmech.game.spaces import Listed
 from probmech.margins import level_notes
 from probmech.margins.base import foregone
 from probmech.margins.exact import attack
@@ -28,14 +28,11 @@ from probmech.margins.exact.means import INSTANT_COST, ExactMeans, Method, Summa
 from probmech.margins.fingerprint import of_program
 from probmech.margins.parts import Part, Played, declared_agent, run_parts
 from probmech.margins.refinable import RefinableMargin
+from probmech.margins.symmetry_hint import symmetry_hint
 from probmech.margins.vetting import vet
-from probmech.play import symmetry
-from probmech.play.conditioning import count_agents
-from probmech.play.constraint_filter import treats_all_alike
 from probmech.play.steps import OneAgent, agent_name, models_in
 from probmech.protocol import Attack, Constraints, Floats, Mask, ModelError, NotEnumerable
-from probmech.tables.counts import how_many
-from probmech.tables.payoff_table import MAX_ENTRIES, Group
+from probmech.tables.payoff_table import Group
 
 # Numbers that a trial of betting computes, for each that enumeration would. Draws compute theirs
 # about 12 times faster, so the trial takes a quarter of enumeration's time.
@@ -105,20 +102,11 @@ class CompiledMargin(RefinableMargin):
         return (*mistakes, *self._remarks(), *self._on_worst_cases(), *dict.fromkeys(solved))
 
     def _on_symmetry(self, slow: bool = False) -> Iterable[str]:
-        """A hint, if a symmetry that was not declared would spare much work."""
-        part = self._played[0]
-        game, params = part.game, self.params_of_part(self.params, 0)
-        if game.symmetric or game.utility is None or not treats_all_alike(game, part.agent):
-            return
-        spaces = [space for own in game.role_games for space in (own.types, own.actions)]
-        countable = all(isinstance(space, Finite) for space in spaces) and _few_counts(part)
-        slow = slow or (countable and (not self.small or self.trial_draws() > 0))
-        if slow and symmetry.looks_symmetric(game, params, part.cache):
-            gain = "let finite games be counted exactly, and " * countable
-            yield (
-                f"The agents look interchangeable. symmetric=True in the game would {gain}spare "
-                "checking each of them."
-            )
+        def is_slow_to_enumerate() -> bool:
+            return not self.small or self.trial_draws() > 0
+
+        params = self.params_of_part(self.params, 0)
+        return symmetry_hint(self._played[0], params, slow, is_slow_to_enumerate)
 
     def _on_worst_cases(self) -> Iterable[str]:
         if self.concave:
@@ -347,16 +335,6 @@ class CompiledMargin(RefinableMargin):
             return means.policy(0, group, np.array([level]))[0]
 
         return attack.from_table(method, inputs, self.offset, value, level, moving)
-
-
-def _few_counts(part: Played) -> bool:
-    """Whether the ways to count each role's actions would fit in a table."""
-
-    def find() -> bool:
-        roles: list[Any] = part.game.role_games
-        return all(how_many(count_agents(own), own.actions.size) <= MAX_ENTRIES for own in roles)
-
-    return part.cache.get("few counts", (), find)
 
 
 def _of_one_type(settings: list[Params]) -> list[Params]:

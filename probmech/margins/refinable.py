@@ -104,7 +104,10 @@ class RefinableMargin(BaseMargin):
         found = grid
         for number, (part, policies) in enumerate(zip(self.parts, self.policies, strict=True)):
             if isinstance(part, Played) and part.level is None:
-                params, tables = self.params_of_part(self.params, number), _tables_of(policies)
+                params, tables = (
+                    self.params_of_part(self.params, number),
+                    _unchecked_tables(policies),
+                )
                 roles = [Behaviour(part, game, params, tables) for game in part.game.role_games]
                 found = np.union1d(found, with_more_levels(grid, roles))
         return found
@@ -116,5 +119,5 @@ class RefinableMargin(BaseMargin):
         return 0.0
 
 
-def _tables_of(policies: Policies | None) -> Any:
+def _unchecked_tables(policies: Policies | None) -> Any:
     return policies.tables if policies else lambda level: {}

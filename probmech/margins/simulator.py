@@ -97,7 +97,7 @@ class SimulatorMargin(BaseMargin):
         return [*filter(callable, [self._simulate, *declared.pieces(self._bounds)])]
 
     def unchanged(self) -> AbstractContextManager[None]:
-        """Refuse the draws of a block if the simulator no longer reads what it did at first."""
+        """Refuse the draws made inside it if a variable that the simulator reads has changed."""
         return self._snapshot.running(self._functions)
 
     @cached_property

@@ -245,7 +245,7 @@ class Policies:
             f"{len(grid.types):,} type(s) and {len(grid.choice.actions):,} actions."
         )
         on_intervals = any(isinstance(own.sampling.actions, Interval) for own in view.grids)
-        return [Remark(text + NARROW_PEAKS * on_intervals)]
+        return [Remark(text + NARROW_PEAKS if on_intervals else text)]
 
 
 def _table(view: GameView, call: PolicyCall, policy: Any, listed: list[Floats] | None) -> Floats:

@@ -21,11 +21,8 @@ STREAM = 2**31  # apart from the solvers' streams, which count from 0
 SEARCH, PILOT, SECOND_LOOK = range(3)
 SAFETY = 1.3  # the error is this times the usual difference from a rival, or the largest one
 SURE = 3  # standard errors of a pilot's mean
-FIRST_DRAWS, GROWTH, MAX_VALUES = (
-    2**12,
-    8,
-    2**25,
-)  # of a pilot at one level; draws times constraints
+FIRST_DRAWS, GROWTH = 2**12, 8  # of a pilot at one level
+MAX_VALUES = 2**25  # its draws times its constraints
 # By how much an end may move, as shares of the width that was asked for.
 OFFSETS = np.r_[np.arange(1, 4) / 16, 2 ** np.arange(-2, 7, 0.5)]
 ROOM, MAX_ROOM = 1 / 8, 0.4  # of the width, that is kept for widening: after a search, and at most

@@ -65,7 +65,7 @@ class Estimator:
         self._kept_size = 0
 
     def inputs(self, params: Params, types: np.ndarray | None = None) -> dict[str, Any]:
-        """`types` replaces the part's, where they may no longer occur."""
+        """`types` replaces the part's, some of which may be impossible at `params`."""
         part = self._part if types is None else replace(self._part, types=types)
         inputs = part.inputs(params, exact=False)
         if not self._bounded:
