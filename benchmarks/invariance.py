@@ -5,9 +5,11 @@
 Each game is generated from its number, and gets one of the seven strategic agents. It is solved as
 it is, and then with doubled grids, money scaled by 1,000 and shifted, the players renumbered and
 bystanders added: all at once, or with --apart one at a time. Brackets that do not meet are a miss.
+A game in which the agent makes next to no difference is passed over, since R = 1 would show little.
 """
 
 import argparse
+import itertools
 import time
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ import numpyro.distributions as dist
 import probmech as pb
 from probmech import agents
 
+LEAST_CHANGE = 0.002
 OPTIONS = {"delta": 0.005, "width": 0.02, "max_draws": 4 * 10**6}
 
 
@@ -140,7 +143,7 @@ def written(family, numbers, w):
 
 
 def question(number):
-    """A name, and a function from a way of writing the game to its margin."""
+    """A name, and a function from a way of writing the game to its margin; or None."""
     rng = np.random.default_rng(number)
     (kind, family), (name, agent) = [*FAMILIES.items()][number % 4], [*AGENTS.items()][number % 7]
     numbers, level = rng.random(family.numbers), rng.uniform(0.1, 0.7)
@@ -158,21 +161,20 @@ def question(number):
 
         return pb.performance_margin(game, agent(w), spent, bounds=(0, 1), **target)
 
-    # The target is the value at a random level, unless that is too near the value at 0 to tell.
+    # The target is near the value at a random level, or at 1 if little has changed by then.
     if on_incentives:
         base = written(family, numbers, Writing())[0]
-        start, later = pb.exploitability(
-            base, agent(Writing()), [0, level], draws=10**4
-        ).gain.values
-        target = max(later, start + 0.004)
+        values = pb.exploitability(base, agent(Writing()), [0, level, 1], draws=10**4).gain.values
+        changes = np.maximum(values[1:] - values[0], 0)
     else:
-        curve = pb.margin_curve(margin(Writing(), {"threshold": 0}), [0, level], method="auto")
-        start, later = curve.margin_mean.values[:, 0]
-        side = 1 if later > start else -1
-        target = {
-            "at_most" if side > 0 else "threshold": start
-            + side * max(0.9 * abs(later - start), 0.004)
-        }
+        curve = pb.margin_curve(margin(Writing(), {"threshold": 0}), [0, level, 1], method="auto")
+        values = curve.margin_mean.values[:, 0]
+        changes = values[1:] - values[0]
+    if not (change := next((own for own in changes if abs(own) > LEAST_CHANGE), 0)):
+        return None
+    target = values[0] + 0.7 * change
+    if not on_incentives:
+        target = {"at_most" if change > 0 else "threshold": target}
     label = f"{number:3} {kind:8}{name:20}{'incentive' if on_incentives else 'performance':12}"
     return label, lambda w: margin(w, target)
 
@@ -194,8 +196,9 @@ if __name__ == "__main__":
     asked = parser.parse_args()
     together = {"all": {key: value for change in CHANGES.values() for key, value in change.items()}}
     misses, widths = 0, []
-    for number in range(asked.first, asked.first + asked.games):
-        start, (label, margin) = time.process_time(), question(number)
+    questions = filter(None, map(question, itertools.count(asked.first)))
+    for label, margin in itertools.islice(questions, asked.games):
+        start = time.process_time()
         first = bracket(margin(Writing()), 0)
         for change, fields in (CHANGES if asked.apart else together).items():
             second = bracket(margin(Writing(**fields)), 1)
