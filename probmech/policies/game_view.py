@@ -11,6 +11,7 @@ from probmech.engine.execution.sampler import child
 from probmech.game.keywords import Params
 from probmech.game.policy import PolicyCall
 from probmech.game.reasoning import ByRole, Policy, Transform, Worth
+from probmech.policies.action_nodes import Rivals
 from probmech.policies.equilibrium.branches import Branch, branch_of
 from probmech.policies.equilibrium.equations import Equations, NoEquilibrium
 from probmech.policies.finite_choice import FiniteChoice
@@ -104,13 +105,20 @@ class GameView:
             return self.situation.exact_under(beliefs)(policy)
         self.situation.require_alike_under(beliefs)
         self._place_actions()
-        table_for = self.tables(policy)
-        return ByRole(grid.utilities(beliefs, table_for, grid.choice) for grid in self.grids)
+        rivals = self._rivals(policy)
+        return ByRole(grid.utilities(beliefs, rivals, grid.choice) for grid in self.grids)
+
+    def _rivals(self, policy: Policy) -> Rivals:
+        atoms = tuple(filter(None, map(RoleGrid.atoms, self.grids, policy, strict=True)))
+        name = b"" if policy is self.desired else b"".join(own.places.tobytes() for own in atoms)
+        return Rivals(self.tables(policy), name, atoms)
 
     def _place_actions(self) -> None:
-        for grid in () if self.has_estimated else self.grids:
+        if not self.has_estimated:
             reach = np.concatenate([own.reach for own in self.grids])
-            grid.place_actions(self.tables(self.desired), reach)
+            uniform = Rivals(self.tables(self.uniform), "uniform")
+            for grid in self.grids:
+                grid.place_actions(self._rivals(self.desired), uniform, reach)
         self.has_estimated = True
 
     def logit(self, utilities: Worth, temperature: float) -> Policy:
@@ -124,12 +132,11 @@ class GameView:
         if self.situation.exact:
             return self.best_response(self.utilities(policy))
         self._place_actions()
-        beliefs, table_for = Beliefs(self.situation, None, None, 0.0), self.tables(policy)
-        atoms = [*filter(None, map(RoleGrid.atoms, self.grids, policy, strict=True))]
-        choices = [grid.choice_against(table_for, atoms) for grid in self.grids]
+        beliefs, rivals = Beliefs(self.situation, None, None, 0.0), self._rivals(policy)
+        choices = [grid.choice_against(rivals) for grid in self.grids]
         pairs = zip(self.grids, choices, strict=True)
         return self._best_among(
-            choices, ByRole(grid.utilities(beliefs, table_for, own) for grid, own in pairs)
+            choices, ByRole(grid.utilities(beliefs, rivals, own) for grid, own in pairs)
         )
 
     def _best_among(self, choices: list[FiniteChoice | IntervalChoice], utilities: Worth) -> Policy:

@@ -10,8 +10,9 @@ from probmech.game.policy_table import AS_DESIRED, MAX_PIECES, Pieces, sides_of
 from probmech.game.reasoning import Utilities
 from probmech.game.spaces import Interval
 from probmech.policies.finite_choice import log_odds
+from probmech.policies.narrow_peaks import Missed
 from probmech.policies.peaks import Peaks, best_places, find_peaks
-from probmech.protocol import Floats, Mask
+from probmech.protocol import Floats, Mask, ModelError
 from probmech.tables.terrain import lattice
 
 
@@ -61,6 +62,7 @@ class IntervalChoice:
     """
 
     flagged = True
+    missed = Missed()
 
     def __init__(self, space: Interval, nodes: list[Floats], desired_actions: Floats) -> None:
         self.space, self.nodes, self._sides = space, nodes, sides_of(space)
@@ -70,11 +72,11 @@ class IntervalChoice:
         self.desired = pieces(one, self.desired_at[:, None], AS_DESIRED)
         low, high = (np.broadcast_to(end * 1.0, self._sides) for end in (space.low, space.high))
         self.uniform = pieces(one, low, high - low)
-        self._peaks: WeakKeyDictionary[Utilities, Peaks] = WeakKeyDictionary()
+        self._peaks: WeakKeyDictionary[Utilities, dict[bool, Peaks]] = WeakKeyDictionary()
 
     def with_nodes(self, nodes: list[Floats]) -> Self:
         other = copy.copy(self)
-        other.nodes = nodes
+        other.nodes, other.missed = nodes, Missed()
         return other
 
     @property
@@ -94,6 +96,13 @@ class IntervalChoice:
     def measure(self) -> Floats:
         return self._cells()[1].prod(1)
 
+    def off_spikes(self, gains: Floats) -> Floats:
+        """A node that happens to be a row's desired action, and so on a spike, takes the next's."""
+        if self.missed.has_spikes and not self.space.shape:
+            rows, at = np.nonzero(self.nodes[0] == self.desired_at)
+            gains[:, rows, at] = gains[:, rows, np.where(at > 0, at - 1, 1)]
+        return gains
+
     def points(self, actions: Floats) -> Mixable:
         """An even choice among `actions`, which are over (row, draw[, side])."""
         actions = actions.reshape(*actions.shape[:2], -1) * 1.0
@@ -102,6 +111,7 @@ class IntervalChoice:
 
     def with_log_odds(self, logs: Floats) -> Mixable:
         """The density with these logarithms at the nodes."""
+        _refuse(self.missed.by_density)
         if not self.space.shape:
             return _exponential(self.nodes[0], logs)
         low, width = self._cells()
@@ -117,7 +127,11 @@ class IntervalChoice:
     def logit(self, utilities: Utilities, temperature: float) -> Mixable:
         if self.space.shape:
             return self.with_log_odds(log_odds(utilities.mean[:, :-1], temperature))
-        peaks, known = self._peaks_of(utilities), slice(None if self._pure else -1)
+        _refuse(self.missed.by_density)
+        if self._pure and not self.missed.has_spikes:
+            peaks, known = self._peaks_of(utilities), slice(None)
+        else:
+            peaks, known = self._peaks_of(utilities, with_desired=False), slice(-1)
         grid = np.broadcast_to(self.nodes[0], (len(self.desired_at), len(self.nodes[0])))
         places = np.hstack([np.hstack([grid, self.desired_at])[:, known], peaks.near[..., 0]])
         gains = np.hstack([peaks.gains[:, known], peaks.near_gains])
@@ -125,6 +139,7 @@ class IntervalChoice:
         return _exponential(places[order], log_odds(gains[order], temperature))
 
     def best_response(self, utilities: Utilities) -> Mixable:
+        _refuse(self.missed.by_best_response)
         peaks, tied = self._peaks_of(utilities), utilities.tied
         loyal = peaks.loyal
         plateaus = self._plateaus(tied[:, :-1] & ~(loyal | peaks.fitted)[:, None])
@@ -146,17 +161,25 @@ class IntervalChoice:
         low = np.maximum.accumulate(np.where(starts, nodes, nodes[0]), 1)
         return pieces(ends * (nodes - low), low[..., None], (nodes - low)[..., None])
 
-    def _peaks_of(self, utilities: Utilities) -> Peaks:
-        if utilities not in self._peaks:
-            desired_at = self.desired_at if self._pure else None
-            self._peaks[utilities] = find_peaks(self.nodes, desired_at, utilities)
-        return self._peaks[utilities]
+    def _peaks_of(self, utilities: Utilities, with_desired: bool = True) -> Peaks:
+        known, with_desired = self._peaks.setdefault(utilities, {}), with_desired and self._pure
+        if with_desired not in known:
+            desired_at = self.desired_at if with_desired else None
+            known[with_desired] = find_peaks(self.nodes, desired_at, utilities)
+        return known[with_desired]
+
+
+def _refuse(reason: str) -> None:
+    if reason:
+        raise ModelError(reason)
 
 
 def _exponential(places: Floats, logs: Floats) -> Mixable:
     """The density whose logarithm runs in straight lines between ascending `places`."""
     slope, width = np.diff(logs), np.diff(places)
     fall = np.maximum(abs(slope), 1e-12)
-    top = np.maximum(logs[:, 1:], logs[:, :-1]) - logs.max(1, keepdims=True)
-    mass = width * np.exp(top) * -np.expm1(-fall) / fall
+    # A single action has no mass, however good it is, though it stands between two nodes.
+    is_cell = width > 4 * np.spacing(abs(places).max())
+    top = np.where(is_cell, np.maximum(logs[:, 1:], logs[:, :-1]), -np.inf)
+    mass = width * np.exp(top - top.max(1, keepdims=True)) * -np.expm1(-fall) / fall
     return pieces(mass, places[..., :-1, None], width[..., None], slope)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,23 +21,17 @@ from probmech.game.spaces import Finite, Interval
 from probmech.play import rule_actions
 from probmech.play.symmetry import not_symmetric
 from probmech.policies import accuracy
+from probmech.policies.action_nodes import ActionNodes, Atoms, Rivals
 from probmech.policies.finite_choice import FiniteChoice
 from probmech.policies.interval_choice import IntervalChoice, Mixable
+from probmech.policies.narrow_peaks import NarrowPeaks
 from probmech.policies.peaks import CLOSE_UP
-from probmech.policies.sampling import MAX_JUMPS, Sampling, TablesFor
+from probmech.policies.sampling import MAX_JUMPS, Sampling
 from probmech.policies.situation import Beliefs, SeatsDiffer, Situation
 from probmech.protocol import Floats, Mask
 from probmech.tables.terrain import lattice, nearest
 
-JUST_INSIDE = 1e-7  # of the spread: nodes beside the ends, to outbid those who bid the least
 SPARE_PIECES = len(CLOSE_UP) + 3 * MAX_JUMPS + 4
-NODES_PER_ATOM = 12
-SCAN_SHARE = 1 / 4  # of a table's work, for finding the jumps that another policy makes
-
-
-class Atoms(NamedTuple):
-    places: Floats  # (atom, side)
-    masses: Floats
 
 
 class RoleGrid:
@@ -57,7 +51,6 @@ class RoleGrid:
         self.game: Game = situation.settled[role]
         self.classes = situation.classes[role]
         self.sides = interpolated_sides(self.game, even_step is not None)
-        self._special: list[Floats] = []  # along each side of the actions, nodes that always stay
 
     # Sizes, which need no grid to be made
 
@@ -88,7 +81,7 @@ class RoleGrid:
 
     @property
     def draws(self) -> int:
-        return self.calls * self.sampling.estimator(Beliefs(self._situation, None, None, 0.0)).batch
+        return self.calls * self.sampling.estimator(self.sampling.true_beliefs).batch
 
     @property
     def work(self) -> float:
@@ -194,31 +187,18 @@ class RoleGrid:
         by_class = self.choice.desired_range.reshape(len(self.sampling.seats), -1)
         return np.r_[by_class.max(1), by_class.min(1)]
 
-    def place_actions(self, desired_table: TablesFor, everyones_reach: Floats) -> None:
-        """Lay out the nodes of a catalogue agent's actions. Level 0 has no need of them.
+    @cached_property
+    def _nodes(self) -> ActionNodes | None:
+        """A user's tables are about their even grids alone."""
+        if self._even_step is not None or not isinstance(self.choice, IntervalChoice):
+            return None
+        peaks = NarrowPeaks(self.sampling, self.types, not self.sides, self._step)
+        return ActionNodes(self.sampling, peaks, self._action_count, self._seed)
 
-        Utilities jump at thresholds, and bend where the others' desired actions run out.
-        """
-        choice, terrain = self.choice, self.sampling.terrains[1]
-        if not isinstance(choice, IntervalChoice) or len(choice.nodes[0]):
-            return
-        count = self._action_count
-        for side, jumps in enumerate(self.sampling.thresholds(desired_table)):
-            special, step = (
-                np.concatenate([[], *jumps[: count // 9]]),
-                JUST_INSIDE * terrain.spread[side],
-            )
-            if not choice.space.shape:
-                low, high = terrain.low[0] + step, terrain.high[0] - step
-                bends = np.unique(
-                    everyones_reach[(low < everyones_reach) & (everyones_reach < high)]
-                )
-                special = np.r_[special, low, high, bends[::-1][: count // 8]]
-            self._special.append(special)
-        choice.nodes = [
-            np.union1d(terrain.nodes(side, count - len(own), self._rng), own)
-            for side, own in enumerate(self._special)
-        ]
+    def place_actions(self, desired: Rivals, uniform: Rivals, everyones_reach: Floats) -> None:
+        """Lay out the nodes of a catalogue agent's actions. Level 0 has no need of them."""
+        if isinstance(self.choice, IntervalChoice) and self._nodes:
+            self.choice.nodes = self._nodes.usual(desired, uniform, everyones_reach, self._rng)
 
     def atoms(self, policy: Any) -> Atoms | None:
         """The actions that a policy on an interval or a box takes with positive probability."""
@@ -231,33 +211,11 @@ class RoleGrid:
         masses = np.bincount(which, policy.mass[at], len(places)) / len(policy.mass)
         return Atoms(places[kept], masses[kept])
 
-    def choice_against(
-        self, table_for: TablesFor, everyones: list[Atoms]
-    ) -> FiniteChoice | IntervalChoice:
-        """`choice`, with nodes where the utility may jump or bend against another policy.
-
-        To match or to undercut those who all take one action, a node must lie just there.
-        """
-        choice, terrain = self.choice, self.sampling.terrains[1]
-        if not isinstance(choice, IntervalChoice):
-            return choice
-        alike = [own for own in everyones if own.places.shape[1] == len(choice.nodes)]
-        places, masses = map(np.concatenate, zip(*alike, strict=True))
-        heaviest = places[np.argsort(-masses, kind="stable")]
-        seed, nodes, count = child(self._seed, 3), [], self._action_count
-        rng = np.random.default_rng(child(self._seed, 4))
-        for side, own in enumerate(heaviest.T):
-            inner = own[(terrain.low[side] < own) & (own < terrain.high[side])]
-            atoms, jumps = inner[: count // NODES_PER_ATOM], []
-            if not choice.space.shape:
-                calls = SCAN_SHARE * self.work / self.sampling.work(1, 1, 1)
-                jumps = self.sampling.jumps_along(side, table_for, atoms, calls, seed)
-            special = np.unique(np.concatenate([self._special[side], atoms, *jumps]))
-            laid = terrain.nodes(side, max(count - len(special), count // 2), rng)
-            # With another node just beside it, a kink would pass for a smooth peak.
-            crowding = 1 + abs(laid[1:-1] - atoms[:, None]).argmin(1) if len(atoms) else []
-            nodes.append(np.union1d(np.delete(laid, crowding), special))
-        return choice.with_nodes(nodes)
+    def choice_against(self, rivals: Rivals) -> FiniteChoice | IntervalChoice:
+        """`choice`, with nodes for a best response to them."""
+        if isinstance(self.choice, IntervalChoice) and self._nodes:
+            return self.choice.with_nodes(self._nodes.against(rivals, self.work))
+        return self.choice
 
     # Policies and utilities
 
@@ -292,11 +250,11 @@ class RoleGrid:
         return pack(layout, self.classes, self.type_nodes, policy)
 
     def utilities(
-        self, beliefs: Beliefs, table_for: TablesFor, choice: FiniteChoice | IntervalChoice
+        self, beliefs: Beliefs, rivals: Rivals, choice: FiniteChoice | IntervalChoice
     ) -> Utilities:
         seed = child(self._seed, 2)
         found = self.sampling.estimate(
-            beliefs, table_for, self.types, choice.actions, seed, self.calls
+            beliefs, rivals.table_for, self.types, choice.actions, seed, self.calls
         )
         rows = self._stand_ins(found.possible)
         gains = found.gains.reshape(len(found.gains), len(rows), -1)[:, rows]
@@ -304,6 +262,9 @@ class RoleGrid:
             gains = np.pad(gains, [(0, 0), (0, 0), (0, 1)])
         if isinstance(choice, IntervalChoice):
             choice.desired_at = choice.desired_at[rows]
+            if self._nodes:
+                self._nodes.check(choice, beliefs, rivals)
+                gains = choice.off_spikes(gains)
         base = found.desired.reshape(-1, 1)[rows]
         return Utilities(gains, 1e-12 * (abs(gains.mean(0)) + abs(base)), base)
 

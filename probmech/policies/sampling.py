@@ -1,6 +1,6 @@
 """What estimating one role's utilities needs, at any step of accuracy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,8 @@ from probmech.policies.situation import Beliefs, Situation
 from probmech.protocol import Floats
 from probmech.tables.estimates import REPLICATES, Estimates, Estimator
 from probmech.tables.jumps import find_jumps, gap_of
+from probmech.tables.landmarks import Landmarks
+from probmech.tables.spikes import Spike
 from probmech.tables.terrain import Terrain
 
 TYPES_IN_TILE, ACTIONS_IN_TILE, LISTED_IN_TILE = 16, 64, 128
@@ -51,7 +53,7 @@ class Sampling:
     def __init__(
         self, situation: Situation, role: int, seed: np.random.SeedSequence, on_declared_grids: bool
     ) -> None:
-        self._situation, self._seed = situation, seed
+        self._situation, self.seed = situation, seed
         self._game, self._cache = situation.roles[role], situation.cache_of(role)
         self._follower, self.seats = (
             FOLLOWERS[on_declared_grids],
@@ -60,11 +62,13 @@ class Sampling:
         self.types, self.actions = spaces_of(situation.settled[role])
         # Among finite actions an exact tie is common, and a few replicates may all lean one way.
         self.replicates = REPLICATES * (2 if isinstance(self.actions, Finite) else 1)
+        self.true_beliefs = Beliefs(situation, None, None, 0.0)
         self._jumps: list[list[Floats]] | None = None
+        self.spikes: dict[Hashable, list[Spike]] = {}  # those found so far, by policy and beliefs
 
     @cached_property
     def play(self) -> tuple[np.ndarray, np.ndarray]:
-        return sample_play(self._game, self._situation.params, self._cache, child(self._seed, 0))
+        return sample_play(self._game, self._situation.params, self._cache, child(self.seed, 0))
 
     @cached_property
     def terrains(self) -> list[Terrain]:
@@ -89,26 +93,36 @@ class Sampling:
         like = self.types.values.dtype if isinstance(self.types, Finite) else float
         return np.resize(drawn, (count, *self.types.shape)).astype(like)
 
-    def estimator(self, beliefs: Beliefs) -> Estimator:
-        def build() -> Estimator:
-            steps.require_utility(self._game)
-            count = tile_of(self.actions, ACTIONS_IN_TILE)
-            actions = np.zeros((count, *self.actions.shape))
-            part = Gains(
-                game=beliefs.game.of_role(self._game.role),
-                agent=self._follower,
-                focal=self.seats,
-                conditioning=self.conditioning,
-                types=self._example_types,
-                actions=actions
-                if isinstance(self.actions, Interval)
-                else self.actions.values[:count],
-                cache=self._cache,
-            )
-            return Estimator(part, beliefs.params, bounded=beliefs.transform is None)
+    def _part(self, beliefs: Beliefs) -> Gains:
+        steps.require_utility(self._game)
+        count = tile_of(self.actions, ACTIONS_IN_TILE)
+        actions = np.zeros((count, *self.actions.shape))
+        return Gains(
+            game=beliefs.game.of_role(self._game.role),
+            agent=self._follower,
+            focal=self.seats,
+            conditioning=self.conditioning,
+            types=self._example_types,
+            actions=actions if isinstance(self.actions, Interval) else self.actions.values[:count],
+            cache=self._cache,
+        )
 
-        key = "estimator", beliefs.transform, beliefs.pinned, self._follower, *self.seats
-        return self._cache.get(key, beliefs.params.copy(), build)
+    def _built[Built](self, name: str, beliefs: Beliefs, build: Callable[[Gains], Built]) -> Built:
+        key = name, beliefs.transform, beliefs.pinned, self._follower, *self.seats
+        return self._cache.get(key, beliefs.params.copy(), lambda: build(self._part(beliefs)))
+
+    def estimator(self, beliefs: Beliefs) -> Estimator:
+        bounded = beliefs.transform is None
+        return self._built(
+            "estimator", beliefs, lambda own: Estimator(own, beliefs.params, bounded)
+        )
+
+    def landmarks(self, beliefs: Beliefs) -> Landmarks:
+        return self._built("landmarks", beliefs, lambda own: Landmarks(own, beliefs.params))
+
+    def tables(self, beliefs: Beliefs, table_for: TablesFor) -> Tables:
+        policies = self.estimator(beliefs).program.policies
+        return {slot: table_for(call) for slot, (call, _) in policies.items()}
 
     def calls(self, step: int, types: int, actions: int) -> int:
         """For each tile of a table of this size."""
@@ -118,7 +132,7 @@ class Sampling:
         )
 
     def work(self, calls: int, types: int, actions: int) -> float:
-        estimator = self.estimator(Beliefs(self._situation, None, None, 0.0))
+        estimator = self.estimator(self.true_beliefs)
         return calls * estimator.tiles(types, actions) * estimator.work
 
     def estimate(
@@ -130,10 +144,7 @@ class Sampling:
         seed: np.random.SeedSequence,
         calls: int,
     ) -> Estimates:
-        estimator = self.estimator(beliefs)
-        tables: Tables = {
-            slot: table_for(call) for slot, (call, _) in estimator.program.policies.items()
-        }
+        estimator, tables = self.estimator(beliefs), self.tables(beliefs, table_for)
         inputs = estimator.inputs(beliefs.params, self._example_types)
         actual, replicates = self._situation.params.copy(), min(calls, self.replicates)
         return estimator(0.0, tables, inputs, types, actions, seed, calls, replicates, actual)
@@ -141,7 +152,7 @@ class Sampling:
     def thresholds(self, desired_table: TablesFor) -> Sequence[list[Floats]]:
         """For each side of the actions, nodes at the jumps of the utility against desired play."""
         if self._jumps is None:
-            calls, seed = SCAN_WORK / self.work(1, 1, 1), child(self._seed, 1)
+            calls, seed = SCAN_WORK / self.work(1, 1, 1), child(self.seed, 1)
             self._jumps = [
                 self.jumps_along(side, desired_table, np.zeros(0), calls, seed)
                 for side in range(len(self.terrains[1].low))
@@ -157,7 +168,7 @@ class Sampling:
         seed: np.random.SeedSequence,
     ) -> list[Floats]:
         """As `find_jumps`, from a scan of about so many `calls`. Each of `atoms` is tried too."""
-        terrain, beliefs = self.terrains[1], Beliefs(self._situation, None, None, 0.0)
+        terrain, beliefs = self.terrains[1], self.true_beliefs
 
         def gains(points: Floats, calls: int = SCAN_CALLS) -> Floats:
             actions = np.tile(terrain.centre, (len(points), 1))

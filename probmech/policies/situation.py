@@ -50,7 +50,8 @@ class Beliefs:
     ) -> None:
         self.game, self.cache, self.transform = situation.game, situation.cache, transform
         self.params = changed(situation.params, params) if params else situation.params
-        self.is_true = not params and transform is None
+        self.is_true, self.has_other_params = not params and transform is None, bool(params)
+        self.plain = self if transform is None else Beliefs(situation, params, None, 0.0)
         self.pinned: tuple[str, ...] = ()
         if params and not situation.exact:
             asked = {name for own in situation.roles for name in keywords(own.strategy)}

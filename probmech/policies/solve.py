@@ -17,7 +17,6 @@ from probmech.game.game import Game
 from probmech.game.keywords import Params, name_of
 from probmech.game.policy import PolicyCall
 from probmech.game.policy_table import pack
-from probmech.game.spaces import Interval
 from probmech.play import steps
 from probmech.play.steps import Agent
 from probmech.play.symmetry import not_symmetric
@@ -34,9 +33,6 @@ MAX_REMEMBERED = 2**25  # numbers in solved tables
 USERS_TABLES = 30  # a guess at how many tables of utilities a user's policy needs
 ON_DECLARED_GRIDS = (
     "A PolicyAgent returns tables for the declared grids only, so the result is about those grids."
-)
-NARROW_PEAKS = (
-    " They may overlook a peak of utility that is far narrower than the actions' spacing."
 )
 
 Levels = Callable[[float, dict[str, Any]], dict[Slot, np.ndarray]]
@@ -244,8 +240,7 @@ class Policies:
             f"Strategic agents' utilities are estimated from {grid.draws:,} draws, for "
             f"{len(grid.types):,} type(s) and {len(grid.choice.actions):,} actions."
         )
-        on_intervals = any(isinstance(own.sampling.actions, Interval) for own in view.grids)
-        return [Remark(text + NARROW_PEAKS if on_intervals else text)]
+        return [Remark(text)]
 
 
 def _table(view: GameView, call: PolicyCall, policy: Any, listed: list[Floats] | None) -> Floats:

@@ -64,7 +64,7 @@ class TableView:
         situation, grid = self.view.situation, self.view.grids[0]
         if situation.exact:
             return 0.0
-        estimator = grid.sampling.estimator(Beliefs(situation, None, None, 0.0))
+        estimator = grid.sampling.estimator(grid.sampling.true_beliefs)
         return float(np.ptp(estimator.inputs(situation.params)["bounds"]) / grid.draws)
 
     def note(self, text: str) -> None:

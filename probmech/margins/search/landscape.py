@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from probmech.play import rule_actions, steps
 from probmech.play.deviation_utility import Gains
 from probmech.protocol import Floats
 from probmech.tables.estimates import CALL_WORK, REPLICATES, Estimates, Estimator
+from probmech.tables.landmarks import Landmarks
+from probmech.tables.spikes import Spike, find_spikes
 from probmech.tables.terrain import Terrain
 
 TYPES, ACTIONS = 16, 64  # in a tile
@@ -68,6 +71,9 @@ class Landscape:
         shapes = params.copy(), tiled.types, tiled.actions
         self._estimator = cache.get(key, shapes, lambda: Estimator(tiled, params))
         self._inputs = self._estimator.inputs(params, tiled.types)
+        self._landmarks = lambda: cache.get(
+            ("landmarks", *part.focal), shapes, lambda: Landmarks(tiled, params)
+        )
         self.heaviness = self._estimator.work / CALL_WORK  # of a call, beside a usual one
 
     def desired(self, types: np.ndarray) -> np.ndarray:
@@ -87,6 +93,18 @@ class Landscape:
         request = types, None if rules else actions, seed, calls, min(calls, REPLICATES)
         found = estimator(level, self._tables(level), self._inputs, *request)
         return found._replace(gains=found.gains[..., actions]) if rules else found
+
+    def spikes(self, level: float, types: np.ndarray, seed: np.random.SeedSequence) -> list[Spike]:
+        """Of the gain, for actions on an interval or in a box."""
+
+        def gains(types: np.ndarray, actions: Floats) -> Floats:
+            shaped = actions.reshape(-1, *self.actions.space.shape)
+            return self.estimate(level, types, shaped, seed, 1).gains[0]
+
+        shared = level, self._tables(level), self._inputs["params"]
+        landmarks = partial(self._landmarks(), shared, self.actions, seed)
+        listed = not isinstance(self.types.space, Interval)
+        return find_spikes(gains, landmarks, self.actions, types, listed)
 
     def best_pairs(
         self,

@@ -70,6 +70,10 @@ def where_the_utility_jumps(
             for own_type, desired in _beside(landscape, side, three[1], rng):
                 types.append(own_type)
                 actions += [*_line(desired, side, three)]
+    if isinstance(terrain.space, Interval) and sides_of(terrain.space) <= MAX_SIDES:
+        for spike in landscape.spikes(level, some, seed):
+            types.append(spike.own_type)
+            actions.append(spike.top.reshape(terrain.space.shape))
     return types, actions
 
 

@@ -1,0 +1,125 @@
+"""What a strategic agent's grids do about spikes of utility: put nodes on them, or refuse.
+
+A spike that stays where it is gets nodes. One that moves with a continuous type, or with beliefs,
+cannot, since an interpolated action would fall off it. Nor can one in a box.
+"""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from probmech.engine.execution.sampler import child
+from probmech.policies.sampling import Sampling, TablesFor
+from probmech.policies.situation import Beliefs
+from probmech.protocol import Floats
+from probmech.tables.spikes import Spike, find_spikes, outline
+
+# As shares of an interval. Every grid meets a wider peak; the finest ones do, and err unalike.
+WIDE, RESOLVED = 1 / 32, 1 / 256
+FIRST_TOLERANCE, MAX_NODES = 0.02, 2048  # of an outline, as a share of its height; in all of them
+NEAR = 3  # spacings of an even grid
+REFUSAL = (
+    "For the type {type} the utility has a narrow peak at the action {top}, which the grids of a "
+    "strategic agent cannot follow: it moves with the type or with beliefs, or lies in a box. List "
+    "the types or the actions in a pb.Finite, or measure actions from the peak, or widen it."
+)
+
+
+class Missed(NamedTuple):
+    """Why a grid cannot give a best response, or a density, if it cannot."""
+
+    by_best_response: str = ""
+    by_density: str = ""
+    has_spikes: bool = False  # if so, the desired action may be on one, and says nothing of others
+
+    def __or__(self, other: Missed) -> Missed:
+        return self._make(ours or theirs for ours, theirs in zip(self, other, strict=True))
+
+
+class NarrowPeaks:
+    """For the `types` of one grid, which are all that there are if they are `listed`.
+
+    What one grid finds serves the role's others too.
+    """
+
+    def __init__(self, sampling: Sampling, types: np.ndarray, listed: bool, step: int) -> None:
+        self._sampling, self._types, self._listed = sampling, types, listed
+        self._terrain, self._seed = sampling.terrains[1], child(sampling.seed, 2)
+        self._tolerance = FIRST_TOLERANCE / 3**step
+
+    def _gains(
+        self, beliefs: Beliefs, table_for: TablesFor, types: np.ndarray, actions: Floats, calls: int
+    ) -> Floats:
+        shaped = actions.reshape(-1, *self._terrain.space.shape)
+        return self._sampling.estimate(beliefs, table_for, types, shaped, self._seed, calls).gains
+
+    def _rough(
+        self, beliefs: Beliefs, table_for: TablesFor, types: np.ndarray, actions: Floats
+    ) -> Floats:
+        return self._gains(beliefs, table_for, types, actions, 1)[0]
+
+    def find(self, name: Hashable, beliefs: Beliefs, table_for: TablesFor) -> list[Spike]:
+        """Against the policy with that `name`."""
+        sampling, terrain, listed = self._sampling, self._terrain, self._listed
+        if (key := (name, beliefs.key)) not in sampling.spikes:
+            shared = 0.0, sampling.tables(beliefs, table_for), beliefs.params.copy()
+            landmarks = partial(sampling.landmarks(beliefs), shared, terrain, self._seed)
+            gains = partial(self._rough, beliefs, table_for)
+            sampling.spikes[key] = [
+                own._replace(is_fixed=own.is_fixed or listed)
+                for own in find_spikes(gains, landmarks, terrain, self._types, listed)
+                if terrain.space.shape or own.width < (WIDE if own.is_fixed or listed else RESOLVED)
+            ]
+        return sampling.spikes[key]
+
+    def with_nodes(self, name: Hashable, table_for: TablesFor) -> tuple[list[Spike], Floats]:
+        """The spikes under true beliefs, and nodes for those that can have them."""
+        beliefs, nodes = self._sampling.true_beliefs, np.zeros(0)
+        spikes, gains = (
+            self.find(name, beliefs, table_for),
+            partial(self._rough, beliefs, table_for),
+        )
+        for spike in () if self._terrain.space.shape else spikes:
+            if spike.is_fixed and len(nodes) < MAX_NODES:
+                nodes = np.union1d(nodes, outline(gains, spike, self._tolerance))
+        return spikes, nodes
+
+    def missed(
+        self, spikes: list[Spike], beliefs: Beliefs, table_for: TablesFor, nodes: Floats
+    ) -> Missed:
+        """A spike is missed if it beats every node, unless the best one is nearly as good."""
+        terrain, missed = self._terrain, Missed()
+        nodes = nodes.reshape(len(nodes), -1)
+        if not (spikes := [own for own in spikes if not (nodes == own.top).all(1).any()]):
+            return missed
+        near = NEAR * (terrain.high - terrain.low) / len(nodes) ** (1 / nodes.shape[1])
+        types, tops, feet = (
+            np.array([getattr(own, name) for own in spikes]) for name in ("own_type", "top", "foot")
+        )
+        types, rows = np.unique(types, axis=0, return_inverse=True)
+        actions, calls = np.vstack([tops, feet, nodes]), self._sampling.replicates
+        table = self._gains(beliefs, table_for, types, actions, calls)
+        for number, spike in enumerate(spikes):
+            for gains in table[:, :, rows[number]].swapaxes(0, 1):
+                top, foot = gains[:, number], gains[:, len(spikes) + number]
+                best = gains[:, 2 * len(spikes) :].mean(0).argmax()
+                lead, height = top - gains[:, 2 * len(spikes) + best], abs(top - foot).mean()
+                is_far = (abs(nodes[best] - spike.top) > near).any()
+                if _is_plain(lead, height) and (is_far or lead.mean() > height / 2):
+                    why = REFUSAL.format(type=_shown(spike.own_type), top=_shown(spike.top))
+                    if _is_plain(top, height):  # it beats the desired action too
+                        missed = missed._replace(by_best_response=why)
+                    if spike.width:
+                        missed = missed._replace(by_density=why)
+        return missed._replace(has_spikes=True)
+
+
+def _is_plain(leads: Floats, scale: float) -> bool:
+    """Whether a lead shows on average and no replicate belies it."""
+    return leads.mean() > 1e-9 * scale and leads.min() >= 0
+
+
+def _shown(member: np.ndarray) -> str:
+    return np.array2string(np.squeeze(member), precision=8, separator=", ")
