@@ -202,5 +202,8 @@ class Refinable(Margin, Protocol):
     def rivals(self) -> Sequence[Self]:
         """The margin with coarser policies, each from a fresh sample. None if they are exact."""
 
-    def doubt(self, level: float) -> str:
-        """Why the policies at a level may be far from the true ones, or ""."""
+    def doubt(self, level: float, lasting: bool = False) -> str:
+        """Why the policies at a level may be far from the true ones, or "".
+
+        A `lasting` doubt is one that finer policies would leave.
+        """

@@ -97,8 +97,8 @@ class RefinableMargin(BaseMargin):
             for sample in range(1, 1 + RIVALS if self.estimated else 1)
         ]
 
-    def doubt(self, level: float) -> str:
-        return next(filter(None, (own.doubt(level) for own in self.policies if own)), "")
+    def doubt(self, level: float, lasting: bool = False) -> str:
+        return next(filter(None, (own.doubt(level, lasting) for own in self.policies if own)), "")
 
     def levels(self, grid: Floats) -> Floats:
         found = grid

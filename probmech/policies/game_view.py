@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jax.typing import ArrayLike
 
+from probmech.agents.responses import against_desired
 from probmech.engine.execution.sampler import child
 from probmech.game.keywords import Params
 from probmech.game.policy import PolicyCall
-from probmech.game.reasoning import ByRole, Policy, Transform, Worth
+from probmech.game.reasoning import SURE, ByRole, Policy, Transform, Worth
 from probmech.policies.action_nodes import Rivals
 from probmech.policies.equilibrium.branches import Branch, branch_of
 from probmech.policies.equilibrium.equations import Equations, NoEquilibrium
@@ -27,11 +28,20 @@ TIES = (
     "Some actions' estimated utilities are within their errors of the best, and strategic agents "
     "treat them as tied."
 )
+# As shares of the stakes: what draws that never came could add, and a lead that passes for a tie.
+MOST_UNSEEN, MOST_TIED = 0.1, 0.25
+UNSEEN_DRAWS = 3  # of an outcome, that may well be missing from a sample
+TOO_RARE = (
+    "Outcomes that are too rare to estimate could decide what strategic agents do. If the "
+    "utility_bounds are far wider than any utility, tighten them. Otherwise let the utility return "
+    "the expected value of a rare event, or make the game finite, so that utilities are exact."
+)
 
 
 class Remark(NamedTuple):
     text: str
     is_doubt: bool = False  # whether it says that the policy may be far from the true one
+    is_lasting: bool = False  # whether a larger sample would leave that doubt
 
 
 class GameView:
@@ -122,6 +132,7 @@ class GameView:
         self.has_estimated = True
 
     def logit(self, utilities: Worth, temperature: float) -> Policy:
+        self._doubt_rare_outcomes(utilities, temperature)
         pairs = zip(self.grids, utilities, strict=True)
         return ByRole(grid.choice.logit(own, temperature) for grid, own in pairs)
 
@@ -140,12 +151,23 @@ class GameView:
         )
 
     def _best_among(self, choices: list[FiniteChoice | IntervalChoice], utilities: Worth) -> Policy:
+        self._doubt_rare_outcomes(utilities, 0.0)
         pairs = [*zip(choices, utilities, strict=True)]
         for choice, own in pairs:
             by_noise = own.tied & (own.shortfalls[0] > 2 * own.rounding.max(1, keepdims=True))
             if isinstance(choice, FiniteChoice) and not choice.flagged and by_noise.any():
                 self.remarks.append(Remark(TIES))
         return ByRole(choice.best_response(own) for choice, own in pairs)
+
+    def _doubt_rare_outcomes(self, utilities: Worth, temperature: float) -> None:
+        """Every sample would miss them alike, so no rival would show the error."""
+        if self.situation.exact:
+            return
+        stakes = max(temperature, *(own.shortfalls[0].max() for own in utilities))
+        unseen = UNSEEN_DRAWS * max(grid.precision for grid in self.grids)
+        tied = 0 if temperature else max((own.tied * own.shortfalls[1]).max() for own in utilities)
+        if unseen > MOST_UNSEEN * stakes or SURE * tied > MOST_TIED * stakes:
+            self.remarks.append(Remark(TOO_RARE, True))
 
     def logit_equilibrium(self, solve: Callable[..., Policy], gamma: float) -> Policy:
         solves = [[own for own in each if hasattr(own, "scale_at")] for each in self._solves]
@@ -162,13 +184,16 @@ class GameView:
             branch: Branch = self.kept(
                 (branch_of, scales), lambda: branch_of(Equations(self, scales))
             )
-            policy, notes, doubt = branch.at(gamma / (1 - gamma))
+            policy, notes, doubt = branch.at(temperature := gamma / (1 - gamma))
         except NoEquilibrium:
             raise ModelError(
                 f"The logit equilibrium did not converge at gamma = {gamma:.6g}. Use a larger "
                 "scale=, fewer types and actions, or logit_response, which needs no fixed point."
             ) from None
-        self.remarks += [*map(Remark, notes), *([Remark(doubt, True)] if doubt else [])]
+        if not self.situation.exact:
+            coldest = temperature * min(filter(None, scales))
+            self._doubt_rare_outcomes(against_desired(self), coldest)
+        self.remarks += [*map(Remark, notes), *([Remark(doubt, True, True)] if doubt else [])]
         return policy
 
     def kept(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -83,6 +83,13 @@ class RoleGrid:
     def draws(self) -> int:
         return self.calls * self.sampling.estimator(self.sampling.true_beliefs).batch
 
+    @cached_property
+    def precision(self) -> float:
+        """The most that one draw can add to an estimated utility."""
+        beliefs = self.sampling.true_beliefs
+        bounds = self.sampling.estimator(beliefs).inputs(beliefs.params)["bounds"]
+        return float(np.ptp(bounds) / self.draws)
+
     @property
     def work(self) -> float:
         return self.sampling.work(self.calls, *self.shape)

@@ -170,9 +170,10 @@ class Policies:
         """On the levels that this object was asked for."""
         return [remark.text for remark in self._remarks]
 
-    def doubt(self, level: float) -> str:
+    def doubt(self, level: float, lasting: bool = False) -> str:
         """Why the policies at a level may be far from the true ones, if they may."""
-        return next((text for text, is_doubt in self._at(level).remarks if is_doubt), "")
+        doubts = (own for own in self._at(level).remarks if own.is_doubt)
+        return next((own.text for own in doubts if own.is_lasting or not lasting), "")
 
     def tables(self, level: float) -> Tables:
         solved = self._at(level)

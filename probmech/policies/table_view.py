@@ -61,11 +61,7 @@ class TableView:
 
     @cached_property
     def precision(self) -> float:
-        situation, grid = self.view.situation, self.view.grids[0]
-        if situation.exact:
-            return 0.0
-        estimator = grid.sampling.estimator(grid.sampling.true_beliefs)
-        return float(np.ptp(estimator.inputs(situation.params)["bounds"]) / grid.draws)
+        return 0.0 if self.view.situation.exact else self.view.grids[0].precision
 
     def note(self, text: str) -> None:
         self.view.remarks.append(Remark(text))

@@ -172,7 +172,7 @@ def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) 
         pilot = Pilot(found, stream(seed, PILOT, number), draws)
         blur = pilot.blur(levels, width) / width if own.estimated else 0.0
         # A finer sample does not settle a choice between branches that are exactly tied.
-        is_hopeless = blur > 10 and found.doubt(levels[-2])
+        is_hopeless = blur > 10 and found.doubt(levels[-2], lasting=True)
         if blur <= MAX_BLUR or is_hopeless or (refined := found.refined()) is None:
             room = min(ROOM * own.searches + blur, MAX_ROOM)
             return Prepared(found, pilot, levels, own.searches, own.estimated, room)

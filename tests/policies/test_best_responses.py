@@ -195,3 +195,37 @@ def test_a_table_for_each_level_counts_against_refining():
     for gamma in np.linspace(0.01, 1, 16):
         solved(gamma)
     assert not solved.policies.can_be_refined
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chance", [1e-2, 1e-4, 1e-7])
+@pytest.mark.parametrize("agent", ["level_k", "logit_response"])
+def test_a_rare_prize_is_counted_or_widens_the_bracket(chance, agent):
+    def utility(_, buys):
+        wins = numpyro.sample("luck", dist.Uniform().expand([2])) < chance
+        return buys * (wins * 0.3 / chance - 0.1)
+
+    lottery = pb.Game(
+        world=lambda: jnp.zeros(2),
+        mechanism=lambda buys: buys,
+        utility=utility,
+        utility_bounds=(-0.1, 0.3 / chance),
+        types=pb.Finite([0.0]),
+        actions=pb.Finite([0, 1]),
+        strategy=lambda own: jnp.zeros((), int),
+    )
+    # A ticket is worth 0.2, so all thinkers buy one, and a logit agent with odds exp(0.2 / T).
+    buyer = agents.level_k(1) if agent == "level_k" else agents.logit_response()
+    margin = pb.performance_margin(
+        lottery,
+        agents.share(buyer, 1 if agent == "level_k" else 0.1),
+        lambda _, buys: buys.mean(),
+        at_most=0.4,
+        bounds=(0, 1),
+    )
+    result = pb.robustness(margin, delta=1e-3)
+    assert result.lower <= 0.4 * (1 if agent == "level_k" else 1 + np.exp(-1.8)) <= result.upper
+    if chance == 1e-2:
+        assert result.upper - result.lower < 0.03
+    if chance == 1e-7:
+        assert "too rare" in pb.summary(result)

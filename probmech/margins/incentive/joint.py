@@ -108,8 +108,8 @@ class JointMargin(BaseMargin):
     def rivals(self) -> list[Self]:
         return [*map(self._like, self.members[0].rivals())]
 
-    def doubt(self, level: float) -> str:
-        return self.members[0].doubt(level)
+    def doubt(self, level: float, lasting: bool = False) -> str:
+        return self.members[0].doubt(level, lasting)
 
     def levels(self, grid: Floats) -> Floats:
         return self.members[0].levels(grid)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from probmech.agents.responses import against_desired
 from probmech.game.reasoning import ByRole, Policy, Worth
 from probmech.protocol import Floats
 
@@ -54,7 +55,7 @@ class Equations:
     def __init__(self, view: GameView, scales: Sequence[float | None]) -> None:
         self.view = view
         self.scales = {role: scale for role, scale in enumerate(scales) if scale}
-        self.against_desired = view.kept("against desired", lambda: view.utilities(view.desired))
+        self.against_desired = against_desired(view)
         self.choices = {role: view.grids[role].choice for role in self.scales}
         self._shapes = {
             role: (len(self.against_desired[role].mean), len(choice.measure))
