@@ -172,12 +172,13 @@ SORTS = {
             jax.make_jaxpr(lambda x: (x.sort(), x.argsort(), x.argmax()))(jnp.ones(n)), REPLACEMENTS
         ).across
     )
-    for n in (2, 5, 20, 33)
+    for n in (2, 5, 20, 33, 65)
 }
 AWKWARD = st.sampled_from([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan])
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@pytest.mark.slow
+@settings(derandomize=True, deadline=None, max_examples=75)
 @given(
     st.sampled_from(list(SORTS)).flatmap(
         lambda n: arrays(
@@ -193,9 +194,10 @@ def test_sorting_agrees_with_numpy_on_ties_zeros_and_nan(x):
 
 
 @pytest.mark.parametrize("step", [0, 1, 2**40])
-def test_long_rows_of_64_bits_are_ordered_by_their_last_bits_too(step):
+@pytest.mark.parametrize("count", [50, 70])
+def test_long_rows_of_64_bits_are_ordered_by_their_last_bits_too(step, count):
     rng = np.random.default_rng(0)
-    x = rng.choice([-1, 1], (50, 64)) * (1 + rng.integers(9, size=(50, 64)) * step * 2.0**-52)
+    x = rng.choice([-1, 1], (count, 64)) * (1 + rng.integers(9, size=(count, 64)) * step * 2.0**-52)
     with jax.enable_x64(True):
         found = across(lambda x: (x.argsort(), (2.0**60 * x).astype(int).argsort()), x)
     for order in found:

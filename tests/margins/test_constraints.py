@@ -135,11 +135,10 @@ def test_settled_constraints_are_skipped_without_changing_the_rest(monkeypatch):
     assert narrow.kernel.outputs == 4
 
     words = narrow.kernel.noise.random_bits(np.random.SeedSequence(0))
-    few, _, _ = narrow.kernel.compiled(
-        np.full(narrow.kernel.batch_size, 0.4), {}, narrow.inputs, words
-    )
-    lanes = full.kernel.batch_size
-    every, _, _ = full.kernel.compiled(np.full(lanes, 0.4), {}, full.inputs, words[:, :lanes])
+    lanes = np.uint32(full.kernel.batch_size)
+    levels = np.full(narrow.kernel.batch_size, 0.4)
+    few, _, _ = narrow.kernel.compiled(lanes, levels, {}, narrow.inputs, words)
+    every, _, _ = full.kernel.compiled(lanes, levels[:lanes], {}, full.inputs, words[:, :lanes])
     np.testing.assert_allclose(
         few[narrow.rows[wanted], :lanes], every[full.rows[wanted]], atol=1e-6
     )

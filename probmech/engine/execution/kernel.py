@@ -19,12 +19,15 @@ from probmech.engine.tracing.compile_cache import SPREAD, Compiled
 from probmech.engine.tracing.program import Program, Screened, Tables
 from probmech.engine.tracing.refusals import MAX_WIDTH
 from probmech.engine.tracing.trace_state import Term
+from probmech.engine.vectorize.strips import in_strips
 
 CALL_WORK = 2**26  # a millisecond or two, which hides the cost of a call and wastes little
 CACHED_WIDTH = 2**21  # numbers in the widest array of a call, if it is to stay in the cache
 CALL_WIDTH = 2**23  # the same, if memory is to stay small
 ONE_VECTOR, MIN_BATCH, MAX_BATCH = 16, 64, 2**15
 MAX_BATCH_AT_ONE_LEVEL = 2**12  # levels cannot share a call where each has its own policies
+STRIP_WIDTH = 2**17  # numbers in the widest array of a strip, to stay in a core's own cache
+MIN_STRIP, MAX_STRIP = 2**7, 2**12
 
 SeedOf = Callable[[int], np.random.SeedSequence]
 
@@ -38,6 +41,7 @@ class Call(NamedTuple):
     block: int  # draws that are stratified together
     use: Callable[[np.ndarray, np.ndarray | None], Any]
     other_levels: Sequence[tuple[slice, float | np.ndarray]] = ()  # for some of the draws
+    draws: int | None = None  # how many of the first are used, if not all
 
 
 class _FailedDraw(Exception):
@@ -61,6 +65,12 @@ def batch_size_for(program: Program) -> int:
     return power_of_two_below(min(by_work, by_cache, CALL_WIDTH / widest))
 
 
+def strip_for(program: Program, batch_size: int) -> int:
+    """How many of a call's draws are computed at a time."""
+    by_cache = np.clip(STRIP_WIDTH / _widest(program), MIN_STRIP, MAX_STRIP)
+    return min(power_of_two_below(by_cache), batch_size)
+
+
 class Kernel:
     """Draws of a program that returns `Term`s: their sum, and the weight of the first.
 
@@ -72,18 +82,29 @@ class Kernel:
         self.program, self.weighted, self._example = program, weighted, inputs
         self.work = _work(program)
         self.batch_size = batch_size_for(program)
+        self.strip = strip_for(program, self.batch_size)
         self._shape = np.broadcast_shapes(*(term.value.shape for term in program.shapes.result))
         self.outputs = int(np.prod(self._shape))
         # Calls that are under way at once must fit in memory together.
         self._at_once = max(MAX_WIDTH // (2 * _widest(program) * self.batch_size), 1)
         self.noise = Noise(program.rows, self.batch_size)
 
-    def _draw(self, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array) -> PyTree:
+    def _draw(
+        self, draws: Array, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array
+    ) -> PyTree:
+        def of_strip(gammas: Array, random_bits: Array) -> PyTree:
+            return self._draw_strip(gammas, tables, inputs, random_bits)
+
+        return in_strips(of_strip, self.strip, draws, gammas, random_bits)
+
+    def _draw_strip(
+        self, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array
+    ) -> PyTree:
         output = self.program.across(gammas, tables, inputs, random_bits)
         terms: Sequence[Term] = output.result
 
         def rows(x: Array | float) -> Array:
-            return jnp.broadcast_to(x, (*self._shape, self.batch_size)).reshape(-1, self.batch_size)
+            return jnp.broadcast_to(x, (*self._shape, self.strip)).reshape(-1, self.strip)
 
         value = sum(term.value for term in terms)
         if not self.weighted:
@@ -96,6 +117,7 @@ class Kernel:
             self.program,
             f"draws {self.weighted}",
             self._draw,
+            np.uint32(0),
             np.zeros(self.batch_size),
             self.program.tables,
             self._example,
@@ -134,10 +156,13 @@ class Kernel:
         self, compiled: Compiled, inputs: PyTree, seed_of: SeedOf, call: Call
     ) -> Callable[[], object]:
         levels = aligned((self.batch_size,), np.float64)
-        for draws, level in [(slice(None), call.level), *call.other_levels]:
-            levels[draws] = level
+        for at, level in [(slice(None), call.level), *call.other_levels]:
+            levels[at] = level
+        draws = call.draws or self.batch_size
         random_bits = self.noise.random_bits(seed_of(call.number), call.block)
-        value, weight, masks = compiled.start(levels, call.tables, inputs, random_bits)
+        value, weight, masks = compiled.start(
+            np.uint32(draws), levels, call.tables, inputs, random_bits
+        )
 
         def finish() -> object:
             if failed := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:

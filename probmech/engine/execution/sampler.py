@@ -123,7 +123,8 @@ class BatchSampler:
 
             tables = self._source.tables(first.level)
             others = [(at, batches[batch].level) for batch, at in pieces[1:]]
-            return Call(first.level, tables, next(self._numbers), first.block, use, others)
+            number, draws = next(self._numbers), pieces[-1].draws.stop
+            return Call(first.level, tables, number, first.block, use, others, draws)
 
         packed = pack(batches, kernel.batch_size, mix_levels=not kernel.program.tables)
         results = kernel.run(inputs, map(call, packed), self._seed_of)
@@ -147,7 +148,7 @@ class BatchSampler:
         def call(at: np.ndarray) -> Call:
             first, each = levels[at[0]], [(slice(len(at)), levels[at])]
             tables = self._source.tables(first)
-            return Call(first, tables, next(self._numbers), 1, partial(keep, at), each)
+            return Call(first, tables, next(self._numbers), 1, partial(keep, at), each, len(at))
 
         # Draws that share a call share its policies, and so their level.
         groups = levels if kernel.program.tables else np.zeros(len(levels))

@@ -90,7 +90,8 @@ def _in_turn(terms: Array) -> Array:
 
 def _running(terms: Array) -> Array:
     if len(terms) <= MAX_UNROLLED:
-        return jnp.stack([*accumulate(_each(terms))])
+        # Without the barrier, each total would compute all of its terms afresh.
+        return jnp.stack([*accumulate(_each(lax.optimization_barrier(terms)))])
     return lax.scan(lambda total, term: (total + term,) * 2, jnp.zeros_like(terms[0]), terms)[1]
 
 

@@ -51,7 +51,8 @@ def short_normal(random_bits: Array) -> Array:
     x = (centred.astype(jnp.float32) + 0.5) * 2.0**-31
     nearer = lax.bitcast_convert_type(jnp.minimum(random_bits, ~random_bits), jnp.int32)
     gap = (nearer.astype(jnp.float32) + 0.5) * 2.0**-31
-    w = -jnp.log(gap * (2 - gap))
+    # Two short loops keep the processor busier than one long chain of steps.
+    w = lax.optimization_barrier(-jnp.log(gap * (2 - gap)))
     tail = _horner(_TAIL, jnp.sqrt(jnp.maximum(w, 0)) - 3.5)
     return x * jnp.where(w < 5, _horner(_CENTRE, w - 2.5), tail)
 

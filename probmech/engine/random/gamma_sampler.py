@@ -17,16 +17,17 @@ def _attempt(shape: Array, first: Array, second: Array) -> Array:
     """A proposal, or 0 if it is rejected. It is tested in float32, and then made in float64."""
     d = shape - 1 / 3
     short_d = jnp.minimum(d, LARGEST_TESTED).astype(jnp.float32)
-    z = short_normal(first)
-    t = z * lax.rsqrt(9 * short_d)
+    # The barriers cut one long chain of steps into short loops, which keep the processor busier.
+    z, scale = lax.optimization_barrier((short_normal(first), lax.rsqrt(9 * short_d)))
+    t = z * scale
     # log(1 + t) less its first three terms. Near 0 the subtraction would cancel to noise.
     series = jnp.zeros_like(t)
     for power in range(9, 3, -1):
         series = 1 / power - t * series
     rest = jnp.where(abs(t) < 1 / 8, -(t**4) * series, jnp.log(1 + t) - t + t**2 / 2 - t**3 / 3)
     accepted = jnp.log((second.astype(jnp.float32) + 0.5) * 2.0**-32) < 3 * short_d * rest
-    root = 1 + t.astype(float) + tie_breaker(first) * lax.rsqrt(9 * short_d)
-    return jnp.where(accepted & (root > 0), d * root**3, 0)
+    root = 1 + t.astype(float) + tie_breaker(first) * scale
+    return jnp.where(lax.optimization_barrier(accepted) & (root > 0), d * root**3, 0)
 
 
 @jax.custom_batching.custom_vmap

@@ -21,6 +21,8 @@ from probmech.engine.vectorize import lookups
 
 Bind = Callable[..., list[Array]]  # (*operands, **changed parameters)
 
+# Each gets a loop of its own. In one with other steps, XLA runs it at half the speed or less.
+_LONG = {"exp", "expm1", "log", "log1p", "probmech_normal"}
 _IDEMPOTENT = {"reduce_and", "reduce_or", "reduce_max", "reduce_min"}
 # These name the axes that they work on, and leave a further one alone.
 _ALONG_AXES = {
@@ -42,6 +44,12 @@ def spread(value: Array, shape: Sequence[int]) -> Array:
     )
 
 
+def _before_repeating(value: Array, shape: Sequence[int]) -> Array:
+    """XLA would compute a draw's value afresh for each place in which it is repeated."""
+    is_repeated = value.shape != shape and value.shape[-1] > 1
+    return lax.optimization_barrier(value) if is_repeated else value
+
+
 def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> list[Array]:
     params = equation.params
     result = aval_of(equation.outvars[0]) if equation.outvars else ShapedArray((), bool)
@@ -56,7 +64,8 @@ def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> 
     if name in ELEMENTWISE or (name == "bitcast_convert_type" and result.shape == avals[0].shape):
         ranked = [lax.expand_dims(x, range(result.ndim + 1 - x.ndim)) for x in operands]
         shape = lax.broadcast_shapes(*(x.shape for x in ranked))
-        return bind(*(spread(x, shape) for x in ranked))
+        results = bind(*(spread(_before_repeating(x, shape), shape) for x in ranked))
+        return lax.optimization_barrier(results) if name in _LONG and batch_size > 1 else results
 
     full = [spread(x, (*aval.shape, x.shape[-1])) for x, aval in zip(operands, avals, strict=True)]
     if name in _ALONG_AXES:

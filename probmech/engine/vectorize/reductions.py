@@ -13,13 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from probmech.engine.random.bits import normal
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.vectorize import sort
 
 Results = list[Array] | None
 MAX_UNROLLED = 8
-MAX_WINDOWED = 32  # XLA cuts longer sums into windows by itself
+MAX_WINDOWED = 32  # XLA would pad a longer sum to whole windows, and run it without vector units
 MIN_LOOPED = 32  # numbers in each step of a loop that is worth its overhead
 
 
@@ -41,11 +40,21 @@ def _windowed(
     combine: Callable[..., Array], unit: int, x: Array, *, axes: Sequence[int], **_: object
 ) -> Results:
     """A plain reduction runs along its own axis, and a window runs across the draws."""
-    window = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    if x.size and MAX_UNROLLED < math.prod(window) <= MAX_WINDOWED:
-        found = lax.reduce_window(x, x.dtype.type(unit), combine, window, window, "VALID")
-        return [lax.squeeze(found, axes)]
-    return _reduce(combine, x, axes=axes)
+
+    def by(x: Array, sizes: dict[int, int]) -> Array:
+        window = [sizes.get(axis, 1) for axis in range(x.ndim)]
+        return lax.reduce_window(x, x.dtype.type(unit), combine, window, window, "VALID")
+
+    def whole(x: Array) -> Array:
+        sizes = {axis: x.shape[axis] for axis in axes}
+        if math.prod(sizes.values()) <= MAX_WINDOWED:
+            return (_reduce(combine, x, axes=axes) or [lax.squeeze(by(x, sizes), axes)])[0]
+        axis = max(axes, key=sizes.__getitem__)
+        size = min(sizes[axis], MAX_WINDOWED)
+        found, left = whole(by(x, {axis: size})), sizes[axis] % size
+        return combine(found, whole(lax.slice_in_dim(x, -left, None, axis=axis))) if left else found
+
+    return [whole(x)] if x.size else None
 
 
 def _count(x: Array, *, axes: Sequence[int], dtype: DTypeLike, **_: object) -> Results:
@@ -55,21 +64,11 @@ def _count(x: Array, *, axes: Sequence[int], dtype: DTypeLike, **_: object) -> R
     return [found[0].astype(dtype)]
 
 
-def _normal(random_bits: Array, **_: object) -> Results:
-    """In one loop with float32, XLA takes a float64 `exp` or `log` one number at a time.
-
-    It joins no loops across a branch, and cannot tell that this one is always taken.
-    """
-    if not random_bits.size:
-        return None
-    always = (random_bits.ravel()[0] | 1) != 0
-    return [lax.cond(always, normal, lambda bits: jnp.zeros(bits.shape), random_bits)]
-
-
 def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Results:
     count = x.shape[axis]
     if not reverse and 0 < count <= MAX_UNROLLED:
-        return [jnp.stack(list(accumulate(_entries(x, axis), combine)), axis)]
+        terms = _entries(lax.optimization_barrier(x), axis)  # or each total computes its own
+        return [jnp.stack(list(accumulate(terms, combine)), axis)]
     if x.size <= MIN_LOOPED * count:
         return None
 
@@ -108,6 +107,5 @@ REPLACEMENTS: dict[str, Callable[..., Results]] = {
     "argmin": partial(_first, jnp.min),
     "sort": sort.sort,
     "top_k": sort.top_k,
-    "probmech_normal": _normal,
     "standard_gamma": lambda *operands, **_: [standard_gamma(*operands)],
 }

@@ -1,6 +1,7 @@
 """Sorting for many draws at once. XLA's own takes ten to thirty times as long on a CPU.
 
-Short axes are ranked by counting, which vector units do across draws. Long ones go to NumPy.
+Short axes are ranked by counting, and longer ones go through a sorting network. Vector units do
+both across draws. The longest go to NumPy.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
-MAX_COUNTED = 20
-MAX_COUNTED_ALONE = 10  # with no order to give, NumPy's sort wins sooner
+from probmech.engine.vectorize.sorting_network import in_order
+
+MAX_COUNTED, MAX_COUNTED_BY_SEVERAL_KEYS = 4, 20
+MAX_NETWORK = 64
 NUMBERS_IN_CACHE = 2**15
 
 
@@ -116,12 +119,44 @@ def _on_host(
 _host_sort, _host_order = _on_host(_sorted_rows, None), _on_host(_order_of_rows, np.int32)
 
 
-def _arranged(keys: list[Array], payloads: list[Array]) -> list[Array]:
+def _taken(x: Array, order: Array) -> Array:
+    return jnp.take_along_axis(x, order, 0, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _network_order(key: Array, is_whole: bool) -> Array:
+    """With the position in its low bits, a plain sort is stable.
+
+    A whole number gives up its highest bits for that, and a float its lowest. Where that may have
+    mattered the order is checked, and if it is wrong NumPy finds it.
+    """
+    shift = (len(key) - 1).bit_length()
+    low, wide = (1 << shift) - 1, key.astype(int)
+    is_exact = key.dtype.itemsize <= wide.dtype.itemsize // 2
+    packed = in_order((wide << shift if is_whole or is_exact else wide & ~low) | _positions(key))
+    order = (packed & low).astype(jnp.int32)
+    if is_exact:
+        return order
+    if is_whole:
+        doubts = (wide << shift >> shift != wide) | ((wide < 0) != (key < 0))
+    else:
+        doubts = packed[1:] | low == packed[:-1] | low
+
+    def checked() -> Array:
+        found = _taken(key, order)
+        is_before = (found[:-1] < found[1:]) | (found[:-1] == found[1:]) & (order[:-1] < order[1:])
+        return lax.cond(is_before.all(), lambda: order, lambda: _host_order([key]))
+
+    return lax.cond(doubts.any(), checked, lambda: order)
+
+
+def _arranged(keys: list[Array], payloads: list[Array], is_whole: bool) -> list[Array]:
     """`payloads` in the stable order of `keys`, all along their first axis."""
-    if len(keys[0]) <= MAX_COUNTED:
+    count = len(keys[0])
+    is_packed = len(keys) == 1 and count <= MAX_NETWORK
+    if count <= (MAX_COUNTED if is_packed else MAX_COUNTED_BY_SEVERAL_KEYS):
         return _by_counting(keys, payloads)
-    order = _host_order(keys)
-    return [jnp.take_along_axis(x, order, 0, mode="promise_in_bounds") for x in payloads]
+    order = _network_order(keys[0], is_whole) if is_packed else _host_order(keys)
+    return [_taken(x, order) for x in payloads]
 
 
 def _suits(keys: Sequence[Array]) -> bool:
@@ -134,10 +169,11 @@ def sort(*operands: Array, dimension: int, num_keys: int, **_: object) -> list[A
         return None
     first = [jnp.moveaxis(x, dimension, 0) for x in operands]
     keys = [*map(_as_key, first[:num_keys])]
-    if len(first) == 1 and len(first[0]) > MAX_COUNTED_ALONE:
-        done = [_from_key(_host_sort(keys), first[0].dtype)]
+    if len(first) == 1 and len(first[0]) > MAX_COUNTED:
+        found = in_order(keys[0]) if len(keys[0]) <= MAX_NETWORK else _host_sort(keys)
+        done = [_from_key(found, first[0].dtype)]
     else:
-        done = _arranged(keys, first)
+        done = _arranged(keys, first, first[0].dtype.kind != "f")
     return [jnp.moveaxis(x, 0, dimension) for x in done]
 
 
@@ -145,5 +181,5 @@ def top_k(x: Array, *, k: int, axis: int, **_: object) -> list[Array] | None:
     if not _suits([x]):
         return None
     first = jnp.moveaxis(x, axis, 0)
-    done = _arranged([~_as_key(first)], [first, _positions(first)])
+    done = _arranged([~_as_key(first)], [first, _positions(first)], x.dtype.kind != "f")
     return [jnp.moveaxis(y[:k], 0, axis) for y in done]
