@@ -27,6 +27,7 @@ MAX_VALUES = 2**25  # its draws times its constraints
 OFFSETS = np.r_[np.arange(1, 4) / 16, 2 ** np.arange(-2, 7, 0.5)]
 ROOM, MAX_ROOM = 1 / 8, 0.4  # of the width, that is kept for widening: after a search, and at most
 MAX_BLUR = 1 / 2  # of the width; a bracket's own slack takes up about half of it
+SAME_PAIRS = 4  # widths. Finer policies move R by less, and the second look covers what that adds.
 SEARCH_FLOOR = 1 / 16  # of the width; a search finds the best pair only so closely
 
 
@@ -166,9 +167,8 @@ def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) 
     if not (own.searches or own.estimated):
         return Prepared(own)
     levels = own.levels(grid)
-    finer, draws = own, GROWTH * FIRST_DRAWS
+    found, draws = own.searched(levels, width, stream(seed, SEARCH, number)), GROWTH * FIRST_DRAWS
     while True:
-        found = finer.searched(levels, width, stream(seed, SEARCH, number))
         pilot = Pilot(found, stream(seed, PILOT, number), draws)
         blur = pilot.blur(levels, width) / width if own.estimated else 0.0
         # A finer sample does not settle a choice between branches that are exactly tied.
@@ -176,7 +176,9 @@ def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) 
         if blur <= MAX_BLUR or is_hopeless or (refined := found.refined()) is None:
             room = min(ROOM * own.searches + blur, MAX_ROOM)
             return Prepared(found, pilot, levels, own.searches, own.estimated, room)
-        finer, draws = refined, 4 * draws
+        found, draws = refined, 4 * draws
+        if blur > SAME_PAIRS:
+            found = found.searched(levels, width, stream(seed, SEARCH, number))
 
 
 class Widened(NamedTuple):
