@@ -89,7 +89,10 @@ class Sampling:
     @cached_property
     def _example_types(self) -> np.ndarray:
         """A tile of types, all of which can occur."""
-        count, drawn = tile_of(self.types, TYPES_IN_TILE), self.play[0][:, self.seats[0]]
+        # The others' play is worked out anew for each tile, so few actions leave room for types.
+        is_short = tile_of(self.actions, ACTIONS_IN_TILE) <= TYPES_IN_TILE
+        count = tile_of(self.types, ACTIONS_IN_TILE if is_short else TYPES_IN_TILE)
+        drawn = self.play[0][:, self.seats[0]]
         like = self.types.values.dtype if isinstance(self.types, Finite) else float
         return np.resize(drawn, (count, *self.types.shape)).astype(like)
 

@@ -61,7 +61,7 @@ class Estimator:
         self.batch = power_of_two_below(min(np.clip(CALL_WORK / work, MIN_BATCH, MAX_BATCH), room))
         self.work = work * self.batch  # of one call
         self._noise = Noise(program.rows, self.batch)
-        self._kept: dict[Any, np.ndarray] = {}
+        self._kept: dict[Any, Any] = {}
         self._kept_size = 0
 
     def inputs(self, params: Params, types: np.ndarray | None = None) -> dict[str, Any]:
@@ -180,30 +180,31 @@ class Estimator:
         )
         leading = min(self.program.rows, SOBOL_ROWS) if calls > replicates else 0
 
-        def sequence() -> np.ndarray:
+        def sequence() -> Any:
             from scipy.stats import qmc
 
             rng = np.random.default_rng(child(seed, calls + replicate))
-            length = (calls // replicates * self.batch - 1).bit_length()
-            return (qmc.Sobol(leading, bits=32, seed=rng).random_base2(length).T * 2**32).astype(
-                np.uint32
-            )
+            return qmc.Sobol(leading, bits=32, seed=rng)
 
         def bits() -> np.ndarray:
             found = self._noise.random_bits(child(seed, number), self._noise.blocks[-1])
             if leading:
-                points = self._remembered((*key, "sequence", replicate), sequence)
-                found[:leading] = points[:, place * self.batch :][:, : self.batch]
+                sobol = self._remembered((*key, "sequence", replicate), sequence)
+                if sobol.num_generated > place * self.batch:
+                    sobol.reset()
+                if behind := place * self.batch - sobol.num_generated:
+                    sobol.fast_forward(behind)
+                found[:leading] = sobol.random(self.batch).T * 2**32
             return found
 
         return self._remembered((*key, number), bits)
 
-    def _remembered(self, key: Any, compute: Any) -> np.ndarray:
+    def _remembered(self, key: Any, compute: Any) -> Any:
         if key not in self._kept:
             if self._kept_size > MAX_KEPT:
                 self._kept, self._kept_size = {}, 0
             self._kept[key] = compute()
-            self._kept_size += self._kept[key].size + 1000
+            self._kept_size += np.size(self._kept[key]) + 1000
         return self._kept[key]
 
     def _run(self, gamma: float, tables: Tables, tile: Any, noise: list[np.ndarray]) -> Floats:
