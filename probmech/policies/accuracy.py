@@ -27,6 +27,7 @@ class Accuracy(NamedTuple):
     step: int | None = None  # by default the highest that is quick
     seed: int = 0
     sample: int = 0
+    is_rival: bool = False  # whether it serves to check the next step
 
     def stream(self, *path: int) -> np.random.SeedSequence:
         return seed_sequence(self.seed, POLICY_STREAM, *path)

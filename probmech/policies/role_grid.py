@@ -45,9 +45,11 @@ class RoleGrid:
         step: int,
         seed: np.random.SeedSequence,
         even_step: int | None,
+        is_rival: bool = False,
     ) -> None:
         self._situation, self._role, self.sampling = situation, role, sampling
         self._step, self._seed, self._even_step = step, seed, even_step
+        self._is_rival = is_rival
         self.game: Game = situation.settled[role]
         self.classes = situation.classes[role]
         self.sides = interpolated_sides(self.game, even_step is not None)
@@ -78,6 +80,16 @@ class RoleGrid:
     @cached_property
     def calls(self) -> int:
         return self.sampling.calls(self._step, *self.shape)
+
+    @cached_property
+    def _caution(self) -> float:
+        """Makes a rival's errors twice the next step's, or both would take a lead for a tie."""
+        if not self._is_rival:
+            return 1.0
+        even_step = None if self._even_step is None else self._even_step + 1
+        common = self._situation, self._role, self.sampling
+        finer = RoleGrid(*common, self._step + 1, self._seed, even_step)
+        return max(2 * np.sqrt(self.calls / finer.calls), 1.0)
 
     @property
     def draws(self) -> int:
@@ -265,6 +277,8 @@ class RoleGrid:
         )
         rows = self._stand_ins(found.possible)
         gains = found.gains.reshape(len(found.gains), len(rows), -1)[:, rows]
+        if self._caution > 1:
+            gains += (self._caution - 1) * (gains - gains.mean(0))
         if choice.flagged:
             gains = np.pad(gains, [(0, 0), (0, 0), (0, 1)])
         if isinstance(choice, IntervalChoice):

@@ -142,7 +142,8 @@ class Policies:
         """These policies, some steps finer or coarser, on grids and draws of their own."""
         other = copy.copy(self)
         if self.estimated:
-            other.step, other._accuracy = self.step + steps, self._accuracy._replace(sample=sample)
+            other.step = self.step + steps
+            other._accuracy = self._accuracy._replace(sample=sample, is_rival=steps < 0)
             other._start_afresh()
         return other
 
@@ -154,7 +155,8 @@ class Policies:
         ]
         seed = self._accuracy.stream(len(situation.roles), step, self._accuracy.sample)
         samplings = self._shared.samplings(for_tables)
-        return GameView(situation, samplings, solves, step, seed, even_step if for_tables else None)
+        even, is_rival = even_step if for_tables else None, self._accuracy.is_rival
+        return GameView(situation, samplings, solves, step, seed, even, is_rival)
 
     def _view(self, for_tables: bool) -> Any:
         key = for_tables, self.step, 1 if self._only_declared_grids else self.step

@@ -39,6 +39,14 @@ class Reading(NamedTuple):
     error: Floats  # how far the policies' errors may move the true mean
 
 
+class Blur(NamedTuple):
+    """What the policies' errors do to a bracket."""
+
+    widening: float  # roughly
+    earliest: float = 1.0  # where a mean jumps below 0, the levels between which it may truly do so
+    latest: float = 0.0
+
+
 class Pilot:
     """A margin's means at a few levels, all on the same noise."""
 
@@ -128,8 +136,7 @@ class Pilot:
         levels = np.union1d(grid[grid > known], near).tolist()
         return next((level for level in levels if self.fails(level, known, binding)), None)
 
-    def blur(self, grid: Floats, width: float) -> float:
-        """About how much wider the policies' errors would make a bracket."""
+    def blur(self, grid: Floats, width: float) -> Blur:
         safe, size = 0.0, self._sizes[min(1, len(self._sizes) - 1)]
         for level in grid.tolist():
             mean, noise = self._means(None, level, FIRST_DRAWS)
@@ -137,13 +144,22 @@ class Pilot:
                 break
             safe = level if (mean >= 0).all() else safe
         else:
-            return grid[-1] - self.lower(float(grid[-1]), grid, width)
+            return Blur(grid[-1] - self.lower(float(grid[-1]), grid, width))
         while level - safe > width / 16:
             middle = (safe + level) / 2
             passes = (self._means(None, middle, size)[0] >= 0).all()
             safe, level = (middle, level) if passes else (safe, middle)
-        upper = self.upper(level, int(self._read(level, size).mean.argmin()), grid, width)
-        return safe - self.lower(safe, grid, width) + (1.0 if upper is None else upper) - level
+        binding = int(self._read(level, size).mean.argmin())
+        lower, upper = self.lower(safe, grid, width), self.upper(level, binding, grid, width) or 1.0
+        around = max(safe - width / 2, 0.0), safe, level, min(level + width / 2, grid[-1])
+        before, above, below, after = (self._means(None, x, size)[0][binding] for x in around)
+        if above - below <= abs(before - after) / 2 or self._margin.doubt(level):
+            return Blur(safe - lower + upper - level)
+        # Policies keep a tie until a lead is sure, so all of them switch on one side of the truth.
+        # That shows only in how much further the coarser ones are out.
+        earliest = max(min(lower, safe - SAFETY * (upper - safe)), 0.0)
+        latest = min(max(upper, level + SAFETY * (safe - lower)), 1.0)
+        return Blur(latest - earliest, earliest, latest)
 
 
 class Prepared(NamedTuple):
@@ -153,6 +169,7 @@ class Prepared(NamedTuple):
     was_searched: bool = False
     is_estimated: bool = False
     room: float = 0.0  # the share of the width to keep for widening
+    blur: Blur = Blur(0.0)
 
 
 def stream(seed: int, purpose: int, number: int) -> np.random.SeedSequence:
@@ -170,14 +187,15 @@ def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) 
     found, draws = own.searched(levels, width, stream(seed, SEARCH, number)), GROWTH * FIRST_DRAWS
     while True:
         pilot = Pilot(found, stream(seed, PILOT, number), draws)
-        blur = pilot.blur(levels, width) / width if own.estimated else 0.0
+        blur = pilot.blur(levels, width) if own.estimated else Blur(0.0)
+        share = blur.widening / width
         # A finer sample does not settle a choice between branches that are exactly tied.
-        is_hopeless = blur > 10 and found.doubt(levels[-2], lasting=True)
-        if blur <= MAX_BLUR or is_hopeless or (refined := found.refined()) is None:
-            room = min(ROOM * own.searches + blur, MAX_ROOM)
-            return Prepared(found, pilot, levels, own.searches, own.estimated, room)
+        is_hopeless = share > 10 and found.doubt(levels[-2], lasting=True)
+        if share <= MAX_BLUR or is_hopeless or (refined := found.refined()) is None:
+            room = min(ROOM * own.searches + share, MAX_ROOM)
+            return Prepared(found, pilot, levels, own.searches, own.estimated, room, blur)
         found, draws = refined, 4 * draws
-        if blur > SAME_PAIRS:
+        if share > SAME_PAIRS:
             found = found.searched(levels, width, stream(seed, SEARCH, number))
 
 
@@ -191,14 +209,14 @@ def widen(outcome: Outcome, prepared: Sequence[Prepared], width: float, seed: in
     lower, upper, notes = outcome.lower, outcome.upper, []
     if_tied = outcome.ties.lower_if_tied if outcome.ties else lower
     first_column, crossed = 0, outcome.binding is not None
-    for number, (margin, pilot, grid, was_searched, is_estimated, _) in enumerate(prepared):
+    for number, (margin, pilot, grid, was_searched, is_estimated, _, blur) in enumerate(prepared):
         columns = range(first_column, first_column := first_column + len(margin.constraints.labels))
         if pilot is None or outcome.status == "fails_at_zero":
             continue
         assert isinstance(margin, Refinable)
         pilot.most_draws = max(pilot.most_draws, outcome.draws / 4)
         overlooked = margin.overlooked(outcome.lower, width, stream(seed, SECOND_LOOK, number))
-        lower = min(lower, pilot.lower(outcome.lower, grid, width, overlooked))
+        lower = min(lower, blur.earliest, pilot.lower(outcome.lower, grid, width, overlooked))
         if_tied = min(
             if_tied, pilot.lower(if_tied, grid, width) if if_tied > outcome.lower else lower
         )
@@ -206,7 +224,7 @@ def widen(outcome: Outcome, prepared: Sequence[Prepared], width: float, seed: in
             lower = min(lower, max(outcome.upper - SEARCH_FLOOR * width, 0))
         if outcome.binding is not None and outcome.binding in columns and is_estimated:
             found = pilot.upper(outcome.upper, outcome.binding - columns.start, grid, width)
-            upper, crossed = 1.0 if found is None else found, found is not None
+            upper, crossed = 1.0 if found is None else max(found, blur.latest), found is not None
         notes += [*filter(None, [margin.doubt(min(outcome.upper, grid[-1]))])]
     if (lower, upper) == (outcome.lower, outcome.upper) and crossed == (
         outcome.binding is not None

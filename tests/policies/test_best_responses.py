@@ -229,3 +229,27 @@ def test_a_rare_prize_is_counted_or_widens_the_bracket(chance, agent):
         assert result.upper - result.lower < 0.03
     if chance == 1e-7:
         assert "too rare" in pb.summary(result)
+
+
+@pytest.mark.slow
+def test_a_bracket_covers_the_level_at_which_an_estimated_best_response_switches():
+    def utility(own, joins):
+        luck = numpyro.sample("luck", dist.Uniform().expand([3])).mean() > 0.5
+        return jnp.where(joins, own * joins[::-1] + luck - 0.5, 0.37)
+
+    game = pb.Game(
+        world=lambda: numpyro.sample("type", dist.Bernoulli(0.5).expand([2])),
+        mechanism=lambda joins: joins,
+        utility=utility,
+        utility_bounds=(-0.5, 1.5),
+        types=pb.Finite([0, 1]),
+        actions=pb.Finite([0, 1]),
+    )
+    sceptics = agents.distorted_prior("low")
+    margin = pb.performance_margin(
+        game, sceptics, lambda _, joins: joins.mean(), threshold=0.25, bounds=(0, 1)
+    )
+    for seed in range(8):
+        result = pb.robustness(margin, seed=seed)
+        # She joins while she expects the other to with a chance above 0.37.
+        assert result.lower <= 1 - 0.37 / 0.5 <= result.upper <= result.lower + 0.05

@@ -36,6 +36,7 @@ def tracing(x64: bool = True) -> Iterator[None]:
     with (
         locked(),
         jax.enable_x64(x64),
+        jax.default_matmul_precision("highest"),  # a GPU would round 32-bit factors to 11
         numpyro.validation_enabled(False),
         _cache_key()(_generation),
         _integers_to_float64() if x64 else nullcontext(),
