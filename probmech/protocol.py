@@ -202,6 +202,9 @@ class Refinable(Margin, Protocol):
     def rivals(self) -> Sequence[Self]:
         """The margin with coarser policies, each from a fresh sample. None if they are exact."""
 
+    def hesitant(self) -> Self:
+        """The margin with policies from the same samples, which need twice the lead to switch."""
+
     def doubt(self, level: float, lasting: bool = False) -> str:
         """Why the policies at a level may be far from the true ones, or "".
 

@@ -97,6 +97,9 @@ class RefinableMargin(BaseMargin):
             for sample in range(1, 1 + RIVALS if self.estimated else 1)
         ]
 
+    def hesitant(self) -> Self:
+        return self.with_policies([own and own.hesitant() for own in self.policies])
+
     def doubt(self, level: float, lasting: bool = False) -> str:
         return next(filter(None, (own.doubt(level, lasting) for own in self.policies if own)), "")
 

@@ -27,7 +27,7 @@ class Accuracy(NamedTuple):
     step: int | None = None  # by default the highest that is quick
     seed: int = 0
     sample: int = 0
-    is_rival: bool = False  # whether it serves to check the next step
+    checks: int | None = None  # a step; this estimate then counts its errors as twice that one's
 
     def stream(self, *path: int) -> np.random.SeedSequence:
         return seed_sequence(self.seed, POLICY_STREAM, *path)

@@ -58,12 +58,12 @@ class GameView:
         step: int,
         seed: np.random.SeedSequence,
         even_step: int | None = None,
-        is_rival: bool = False,
+        checks: int | None = None,
     ) -> None:
         self.situation, self.params, self.step, self.seed = situation, situation.params, step, seed
         self._solves = solves
         self.grids = [
-            RoleGrid(situation, role, sampling, step, child(seed, role), even_step, is_rival)
+            RoleGrid(situation, role, sampling, step, child(seed, role), even_step, checks)
             for role, sampling in enumerate(samplings)
         ]
         self.remarks: list[Remark] = []

@@ -45,11 +45,11 @@ class RoleGrid:
         step: int,
         seed: np.random.SeedSequence,
         even_step: int | None,
-        is_rival: bool = False,
+        checks: int | None = None,
     ) -> None:
         self._situation, self._role, self.sampling = situation, role, sampling
         self._step, self._seed, self._even_step = step, seed, even_step
-        self._is_rival = is_rival
+        self._checks = checks
         self.game: Game = situation.settled[role]
         self.classes = situation.classes[role]
         self.sides = interpolated_sides(self.game, even_step is not None)
@@ -83,13 +83,13 @@ class RoleGrid:
 
     @cached_property
     def _caution(self) -> float:
-        """Makes a rival's errors twice the next step's, or both would take a lead for a tie."""
-        if not self._is_rival:
+        """Makes errors twice those of the step being checked, lest both call a lead a tie."""
+        if self._checks is None:
             return 1.0
-        even_step = None if self._even_step is None else self._even_step + 1
+        even_step = None if self._even_step is None else self._checks
         common = self._situation, self._role, self.sampling
-        finer = RoleGrid(*common, self._step + 1, self._seed, even_step)
-        return max(2 * np.sqrt(self.calls / finer.calls), 1.0)
+        checked = RoleGrid(*common, self._checks, self._seed, even_step)
+        return max(2 * np.sqrt(self.calls / checked.calls), 1.0)
 
     @property
     def draws(self) -> int:

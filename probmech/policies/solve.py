@@ -142,9 +142,15 @@ class Policies:
         """These policies, some steps finer or coarser, on grids and draws of their own."""
         other = copy.copy(self)
         if self.estimated:
-            other.step = self.step + steps
-            other._accuracy = self._accuracy._replace(sample=sample, is_rival=steps < 0)
+            other.step, checks = self.step + steps, self.step if steps < 0 else None
+            other._accuracy = self._accuracy._replace(sample=sample, checks=checks)
             other._start_afresh()
+        return other
+
+    def hesitant(self) -> Self:
+        """These policies on the same grids and draws, with their errors counted twice."""
+        other = self.moved(0, self._accuracy.sample)
+        other._accuracy = other._accuracy._replace(checks=self.step)
         return other
 
     def _game_view(self, for_tables: bool, step: int, even_step: int) -> GameView:
@@ -155,8 +161,8 @@ class Policies:
         ]
         seed = self._accuracy.stream(len(situation.roles), step, self._accuracy.sample)
         samplings = self._shared.samplings(for_tables)
-        even, is_rival = even_step if for_tables else None, self._accuracy.is_rival
-        return GameView(situation, samplings, solves, step, seed, even, is_rival)
+        even = even_step if for_tables else None
+        return GameView(situation, samplings, solves, step, seed, even, self._accuracy.checks)
 
     def _view(self, for_tables: bool) -> Any:
         key = for_tables, self.step, 1 if self._only_declared_grids else self.step

@@ -20,6 +20,7 @@ from probmech.solvers.outcome import Outcome
 STREAM = 2**31  # apart from the solvers' streams, which count from 0
 SEARCH, PILOT, SECOND_LOOK = range(3)
 SAFETY = 1.3  # the error is this times the usual difference from a rival, or the largest one
+REACH_BACK = 1.8  # a lead is sure at 5 standard errors, and its estimate may be off by 4 more
 SURE = 3  # standard errors of a pilot's mean
 FIRST_DRAWS, GROWTH = 2**12, 8  # of a pilot at one level
 MAX_VALUES = 2**25  # its draws times its constraints
@@ -150,15 +151,19 @@ class Pilot:
             passes = (self._means(None, middle, size)[0] >= 0).all()
             safe, level = (middle, level) if passes else (safe, middle)
         binding = int(self._read(level, size).mean.argmin())
-        lower, upper = self.lower(safe, grid, width), self.upper(level, binding, grid, width) or 1.0
         around = max(safe - width / 2, 0.0), safe, level, min(level + width / 2, grid[-1])
         before, above, below, after = (self._means(None, x, size)[0][binding] for x in around)
-        if above - below <= abs(before - after) / 2 or self._margin.doubt(level):
+        jumps = above - below > abs(before - after) / 2 and not self._margin.doubt(level)
+        if jumps:
+            self._rivals = [*self._rivals, self._margin.hesitant()]
+            self._read = cache(self._reading)
+        lower, upper = self.lower(safe, grid, width), self.upper(level, binding, grid, width) or 1.0
+        if not jumps:
             return Blur(safe - lower + upper - level)
-        # Policies keep a tie until a lead is sure, so all of them switch on one side of the truth.
-        # That shows only in how much further the coarser ones are out.
-        earliest = max(min(lower, safe - SAFETY * (upper - safe)), 0.0)
-        latest = min(max(upper, level + SAFETY * (safe - lower)), 1.0)
+        # A policy keeps a tie until a lead is sure, so every estimate switches on one side of the
+        # truth. How far shows in how much further a more hesitant one is out.
+        earliest = max(min(lower, safe - REACH_BACK * (upper - safe)), 0.0)
+        latest = min(max(upper, level + REACH_BACK * (safe - lower)), 1.0)
         return Blur(latest - earliest, earliest, latest)
 
 

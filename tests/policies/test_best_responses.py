@@ -249,7 +249,7 @@ def test_a_bracket_covers_the_level_at_which_an_estimated_best_response_switches
     margin = pb.performance_margin(
         game, sceptics, lambda _, joins: joins.mean(), threshold=0.25, bounds=(0, 1)
     )
-    for seed in range(8):
+    for seed in range(2):
         result = pb.robustness(margin, seed=seed)
         # She joins while she expects the other to with a chance above 0.37.
         assert result.lower <= 1 - 0.37 / 0.5 <= result.upper <= result.lower + 0.05

@@ -108,6 +108,9 @@ class JointMargin(BaseMargin):
     def rivals(self) -> list[Self]:
         return [*map(self._like, self.members[0].rivals())]
 
+    def hesitant(self) -> Self:
+        return self._like(self.members[0].hesitant())
+
     def doubt(self, level: float, lasting: bool = False) -> str:
         return self.members[0].doubt(level, lasting)
 
