@@ -21,7 +21,7 @@ import numpyro.distributions as dist
 import probmech as pb
 from probmech import agents
 
-LEAST_CHANGE = 0.002
+LEAST_CHANGE, PLAIN_CHANGE = 0.005, 0.02
 OPTIONS = {"delta": 0.005, "width": 0.02, "max_draws": 4 * 10**6}
 
 
@@ -170,7 +170,8 @@ def question(number):
         curve = pb.margin_curve(margin(Writing(), {"threshold": 0}), [0, level, 1], method="auto")
         values = curve.margin_mean.values[:, 0]
         changes = values[1:] - values[0]
-    if not (change := next((own for own in changes if abs(own) > LEAST_CHANGE), 0)):
+    change = changes[0] if abs(changes[0]) > PLAIN_CHANGE else max(changes, key=abs)
+    if abs(change) < LEAST_CHANGE:
         return None
     target = values[0] + 0.7 * change
     if not on_incentives:

@@ -19,6 +19,7 @@ from probmech.tables.spikes import Spike, find_spikes, outline
 # As shares of an interval. Every grid meets a wider peak; the finest ones do, and err unalike.
 WIDE, RESOLVED = 1 / 32, 1 / 256
 FIRST_TOLERANCE, MAX_NODES = 0.02, 2048  # of an outline, as a share of its height; in all of them
+MAX_FRUITLESS = 8  # searches, which by then have covered beliefs from one end to the other
 NEAR = 3  # spacings of an even grid
 REFUSAL = (
     "For the type {type} the utility has a narrow peak at the action {top}, which the grids of a "
@@ -55,18 +56,18 @@ class NarrowPeaks:
         shaped = actions.reshape(-1, *self._terrain.space.shape)
         return self._sampling.estimate(beliefs, table_for, types, shaped, self._seed, calls).gains
 
-    def _rough(
-        self, beliefs: Beliefs, table_for: TablesFor, types: np.ndarray, actions: Floats
-    ) -> Floats:
-        return self._gains(beliefs, table_for, types, actions, 1)[0]
-
     def find(self, name: Hashable, beliefs: Beliefs, table_for: TablesFor) -> list[Spike]:
         """Against the policy with that `name`."""
         sampling, terrain, listed = self._sampling, self._terrain, self._listed
         if (key := (name, beliefs.key)) not in sampling.spikes:
+            is_fruitless = len(sampling.spikes) > MAX_FRUITLESS and not any(
+                sampling.spikes.values()
+            )
+            if is_fruitless and beliefs.has_other_params:
+                return []
             shared = 0.0, sampling.tables(beliefs, table_for), beliefs.params.copy()
             landmarks = partial(sampling.landmarks(beliefs), shared, terrain, self._seed)
-            gains = partial(self._rough, beliefs, table_for)
+            gains = partial(self._gains, beliefs, table_for)
             sampling.spikes[key] = [
                 own._replace(is_fixed=own.is_fixed or listed)
                 for own in find_spikes(gains, landmarks, terrain, self._types, listed)
@@ -79,7 +80,7 @@ class NarrowPeaks:
         beliefs, nodes = self._sampling.true_beliefs, np.zeros(0)
         spikes, gains = (
             self.find(name, beliefs, table_for),
-            partial(self._rough, beliefs, table_for),
+            partial(self._gains, beliefs, table_for),
         )
         for spike in () if self._terrain.space.shape else spikes:
             if spike.is_fixed and len(nodes) < MAX_NODES:

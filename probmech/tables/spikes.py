@@ -12,15 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from probmech.core.numerics import spaced
+from probmech.game.reasoning import standard_error
 from probmech.protocol import Floats
+from probmech.tables.estimates import REPLICATES
 from probmech.tables.terrain import Terrain, lattice
 
 RUNGS = 2.0 ** -np.r_[1:12, 12:49:4]  # as shares of the range, and a last one at rounding
 BEYOND = 3  # rungs
+SURE = 3  # standard errors
 MAX_TYPES, MAX_TYPES_IN_BOX, MAX_CORNERS = 16, 4, 512
 PARTS, MAX_REFINEMENTS = 8, 6  # of a cell of an outline
 
-GainsAt = Callable[[np.ndarray, Floats], Floats]  # types, (action, side) -> (agent, type, action)
+# Types, actions over (action, side), and a number of replicates -> (replicate, agent, type, action)
+GainsAt = Callable[[np.ndarray, Floats, int], Floats]
 LandmarksOf = Callable[[np.ndarray, Floats, int], list[Floats]]  # types, bases, side
 
 
@@ -65,7 +69,7 @@ def _best_corner(
     nodes = [np.r_[own, (own[1:] + own[:-1]) / 2, at] for own, at in zip(marks, base, strict=True)]
     corners = lattice(nodes, base.shape)
     corners = corners[np.random.default_rng(0).permutation(len(corners))[: MAX_CORNERS * len(base)]]
-    return corners[gains_at(own_type[None], corners).max((0, 1)).argmax()]
+    return corners[gains_at(own_type[None], corners, 1).max((0, 1, 2)).argmax()]
 
 
 def _climb(
@@ -78,20 +82,28 @@ def _climb(
     ladders = starts[:, side, None] + np.r_[-rungs, 0, rungs[::-1]]
     actions = starts[:, None].repeat(ladders.shape[1], 1)
     actions[..., side] = ladders.clip(low, high)
-    gains = gains_at(types, actions.reshape(-1, len(terrain.low))).reshape(-1, *ladders.shape)
-    gains = np.where((low <= ladders) & (ladders <= high), gains, np.nan)
+    inside = (low <= ladders) & (ladders <= high)
+    gains = gains_at(types, actions.reshape(-1, len(terrain.low)), 1).reshape(-1, *ladders.shape)
+    gains = np.where(inside, gains, np.nan)
 
     leads = np.stack([_lead(gains, rung) for rung in range(BEYOND, len(rungs))], 2)
     leads[leads <= 1e-9 * np.nanmax(abs(gains), (1, 2), keepdims=True)] = 0
     found = []
     for start in np.flatnonzero(leads.any((0, 2))):
         row, rung = np.unravel_index(leads[:, start].argmax(), leads[:, start].shape)
+        agent, own_type = row // len(types), types[row % len(types)]
         within = slice(BEYOND + rung, -BEYOND - rung)
-        own, places = np.nan_to_num(gains[row, start, within], nan=-np.inf), actions[start, within]
+        # Single draws make little spikes too, which more draws smooth away.
+        again = gains_at(own_type[None], actions[start], REPLICATES)[:, agent, 0]
+        mean = np.where(inside[start], again.mean(0), np.nan)
+        own, places = np.nan_to_num(mean[within], nan=-np.inf), actions[start, within]
         foot = 0 if own[0] > own[-1] else -1
+        error = standard_error(again[:, within][:, own.argmax()] - again[:, within][:, foot])
+        if _lead(mean, BEYOND + int(rung)) <= SURE * error:
+            continue
         above = places[own > (own.max() + own[foot]) / 2, side]
         width = np.ptp(above) / (high - low) if np.ptp(above) > 2 * rounding else 0.0
-        ladder, own_type = np.unique(places[:, side]), types[row % len(types)]
+        ladder = np.unique(places[:, side])
         found.append(
             Spike(own_type, side, places[own.argmax()], places[foot], ladder, width, fixed)
         )
@@ -109,7 +121,7 @@ def outline(gains_at: GainsAt, spike: Spike, tolerance: float) -> Floats:
     """Nodes on an interval, between which a spike is straight to a share of its height."""
 
     def gains(points: Floats) -> Floats:
-        return gains_at(spike.own_type[None], points[:, None])[:, 0]
+        return gains_at(spike.own_type[None], points[:, None], 1)[0, :, 0]
 
     points, values = spike.ladder, gains(spike.ladder)
     allowed = tolerance * np.ptp(values, axis=1).max()

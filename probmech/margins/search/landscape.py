@@ -97,9 +97,9 @@ class Landscape:
     def spikes(self, level: float, types: np.ndarray, seed: np.random.SeedSequence) -> list[Spike]:
         """Of the gain, for actions on an interval or in a box."""
 
-        def gains(types: np.ndarray, actions: Floats) -> Floats:
+        def gains(types: np.ndarray, actions: Floats, calls: int) -> Floats:
             shaped = actions.reshape(-1, *self.actions.space.shape)
-            return self.estimate(level, types, shaped, seed, 1).gains[0]
+            return self.estimate(level, types, shaped, seed, calls).gains
 
         shared = level, self._tables(level), self._inputs["params"]
         landmarks = partial(self._landmarks(), shared, self.actions, seed)
