@@ -62,10 +62,11 @@ class Family(NamedTuple):
 
 
 def table_game(types, actions, c):
-    return (
-        0.45 * (actions == types)
-        + 0.6 * c.reshape(2, 3, 3, 3)[jnp.arange(2), types, actions, actions[::-1]]
-    )
+    """The bonus for honesty is just enough to make it an equilibrium."""
+    pay = 0.6 * c.reshape(2, 3, 3, 3)
+    expected = pay.mean(3)
+    bonus = (expected - expected.diagonal(axis1=1, axis2=2)[..., None]).max() + 0.01
+    return bonus * (actions == types) + pay[jnp.arange(2), types, actions, actions[::-1]]
 
 
 def auction(values, bids, c):
@@ -157,7 +158,8 @@ def question(number):
             return pb.incentive_margin(game, agent(w), epsilon=target * w.unit, focal=seats)
 
         def spent(types, actions):
-            return actions[seats] @ np.array([0.7, 0.3]) / (family.actions or w.unit)
+            shown = actions != types if family.types else actions / (family.actions or w.unit)
+            return shown[seats] @ np.array([0.7, 0.3])
 
         return pb.performance_margin(game, agent(w), spent, bounds=(0, 1), **target)
 

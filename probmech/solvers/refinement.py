@@ -16,11 +16,13 @@ import numpy as np
 from probmech.core import validation
 from probmech.protocol import Batch, Floats, Margin, ModelError, Refinable
 from probmech.solvers.outcome import Outcome
+from probmech.solvers.request import Request
 
 STREAM = 2**31  # apart from the solvers' streams, which count from 0
 SEARCH, PILOT, SECOND_LOOK = range(3)
 SAFETY = 1.3  # the error is this times the usual difference from a rival, or the largest one
 REACH_BACK = 1.8  # a lead is sure at 5 standard errors, and its estimate may be off by 4 more
+SOLVERS_ERRORS = 12  # the least width of a bracket, in standard errors of a mean of all its draws
 SURE = 3  # standard errors of a pilot's mean
 FIRST_DRAWS, GROWTH = 2**12, 8  # of a pilot at one level
 MAX_VALUES = 2**25  # its draws times its constraints
@@ -44,6 +46,7 @@ class Blur(NamedTuple):
     """What the policies' errors do to a bracket."""
 
     widening: float  # roughly
+    noise: float = 0.0  # about the width that a solver reaches anyway, times the root of its draws
     earliest: float = 1.0  # where a mean jumps below 0, the levels between which it may truly do so
     latest: float = 0.0
 
@@ -159,12 +162,14 @@ class Pilot:
             self._read = cache(self._reading)
         lower, upper = self.lower(safe, grid, width), self.upper(level, binding, grid, width) or 1.0
         if not jumps:
-            return Blur(safe - lower + upper - level)
+            slope = max(abs(before - after) / (around[-1] - around[0]), 1e-300)
+            error = self._read(level, size).noise[binding] * np.sqrt(size) / slope
+            return Blur(safe - lower + upper - level, SOLVERS_ERRORS * error)
         # A policy keeps a tie until a lead is sure, so every estimate switches on one side of the
         # truth. How far shows in how much further a more hesitant one is out.
         earliest = max(min(lower, safe - REACH_BACK * (upper - safe)), 0.0)
         latest = min(max(upper, level + REACH_BACK * (safe - lower)), 1.0)
-        return Blur(latest - earliest, earliest, latest)
+        return Blur(latest - earliest, 0.0, earliest, latest)
 
 
 class Prepared(NamedTuple):
@@ -181,14 +186,14 @@ def stream(seed: int, purpose: int, number: int) -> np.random.SeedSequence:
     return validation.seed_sequence(seed, STREAM, purpose, number)
 
 
-def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) -> Prepared:
+def prepare(margin: Margin, grid: Floats, request: Request, seed: int, number: int) -> Prepared:
     """The margin to solve in place of `margin`, which is the `number`-th of a question."""
     if not isinstance(margin, Refinable):
         return Prepared(margin)
     own = margin.for_question(seed)
     if not (own.searches or own.estimated):
         return Prepared(own)
-    levels = own.levels(grid)
+    levels, width = own.levels(grid), request.width
     found, draws = own.searched(levels, width, stream(seed, SEARCH, number)), GROWTH * FIRST_DRAWS
     while True:
         pilot = Pilot(found, stream(seed, PILOT, number), draws)
@@ -196,10 +201,11 @@ def prepare(margin: Margin, grid: Floats, width: float, seed: int, number: int) 
         share = blur.widening / width
         # A finer sample does not settle a choice between branches that are exactly tied.
         is_hopeless = share > 10 and found.doubt(levels[-2], lasting=True)
-        if share <= MAX_BLUR or is_hopeless or (refined := found.refined()) is None:
+        is_enough = blur.widening <= MAX_BLUR * max(width, blur.noise / np.sqrt(request.max_draws))
+        if is_enough or is_hopeless or (refined := found.refined()) is None:
             room = min(ROOM * own.searches + share, MAX_ROOM)
             return Prepared(found, pilot, levels, own.searches, own.estimated, room, blur)
-        found, draws = refined, 4 * draws
+        found, draws = refined, min(4 * draws, request.max_draws // GROWTH)
         if share > SAME_PAIRS:
             found = found.searched(levels, width, stream(seed, SEARCH, number))
 

@@ -149,7 +149,7 @@ def _answer(margins: list[Margin], request: Request, seed: int, progress: bool |
             if request.method == "exact" and isinstance(margin, Refinable) and margin.searches:
                 margin.expectation()  # refuse before the search, not after it
         prepared = [
-            refinement.prepare(margin, grid, request.width, seed, number)
+            refinement.prepare(margin, grid, request, seed, number)
             for number, margin in enumerate(margins)
         ]
     except KeyboardInterrupt:
