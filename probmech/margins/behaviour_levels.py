@@ -1,13 +1,14 @@
 """Place levels by how fast behaviour changes. With small stakes, all of it changes below 1/32."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import jax
 import numpy as np
 
 from probmech.engine.execution.trial import Trial
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.dependence import any_of
 from probmech.engine.tracing.program import Program, Tables
 from probmech.game.game import Game
 from probmech.game.keywords import Params
@@ -23,6 +24,32 @@ CROWD_STEP = (
 )
 NARROWEST, NARROWEST_SHARE = 1e-7, 1e-3  # a cell, and as a share of its distance from an end
 MAX_TRIED = 200  # levels
+REMEMBERED = 8  # settings of the parameters
+
+
+class _Observer:
+    """A trial of one role's members, and the changes that it showed at recent parameters."""
+
+    def __init__(self, game: Game, part: Played, params: dict[str, np.ndarray]) -> None:
+        program = Program(playing(game, part.agent, "strategy"), params, exact=False)
+        draws = int(np.clip(MAX_WORK // (queries.work(program.jaxpr) + 1), 1, MAX_DRAWS))
+        self.trial = Trial(program, params, draws)
+        self._read = [name for name in params if _moves_actions(program, name)]
+        self._repeats = not program.tables and not queries.callbacks(program.jaxpr)
+        self._changes = lru_cache(REMEMBERED)(lambda *_: {})
+
+    def changes(
+        self, params: dict[str, np.ndarray], top: float
+    ) -> dict[tuple[float, float], float]:
+        """Many solves differ only in a mechanism's parameters, which move nobody."""
+        if not self._repeats:
+            return {}
+        return self._changes(top, *(np.asarray(params[name]).tobytes() for name in self._read))
+
+
+def _moves_actions(program: Program, name: str) -> bool:
+    moved = program.dependence.on(lambda gamma, tables, params, noise: params[name])
+    return any_of(moved.result[2])
 
 
 class Behaviour:
@@ -32,21 +59,28 @@ class Behaviour:
         self, part: Played, game: Game, params: Params, tables: Callable[[float], Tables]
     ) -> None:
         self._values, self._tables = params.copy(), tables
-        self._trial = part.cache.get(
-            ("behaviour", game.role), self._values, partial(_trial, game, part, self._values)
+        observer = part.cache.get(
+            ("behaviour", game.role), self._values, partial(_Observer, game, part, self._values)
         )
+        self._trial, self._changes = observer.trial, cache(partial(observer.changes, self._values))
         self._is_finite = isinstance(game.actions, Finite)
         self._actions = cache(self._play)
-        self.members = self._actions(0.0)[0].shape[1]
+        self.members = jax.tree.leaves(self._trial.program.shapes.result[2])[0].shape[0]
 
     def _play(self, level: float) -> list[np.ndarray]:
         by_path = {path: table for (_, path), table in self._tables(level).items()}
         tables = {slot: by_path[slot[1]] for slot in self._trial.program.tables}
-        leaves = jax.tree.leaves(self._trial(level, self._values, tables).result[2])
+        leaves = jax.tree.leaves(self._trial.unchecked(level, self._values, tables)[2])
         return [np.nan_to_num(leaf.reshape(*leaf.shape[:2], -1) * 1.0) for leaf in leaves]
 
     def change(self, first: float, second: float, top: float) -> float:
         """How far the members move in all. Beyond the spread of their actions, less counts."""
+        known = self._changes(top)
+        if (first, second) not in known:
+            known[first, second] = self._change(first, second, top)
+        return known[first, second]
+
+    def _change(self, first: float, second: float, top: float) -> float:
         total = 0.0
         for before, after, start, end in zip(
             *map(self._actions, (first, second, 0.0, top)), strict=True
@@ -63,18 +97,10 @@ class Behaviour:
         return total * self.members
 
 
-def _trial(game: Game, part: Played, params: dict[str, np.ndarray]) -> Trial:
-    program = Program(playing(game, part.agent, "strategy"), params, exact=False)
-    return Trial(
-        program, params, int(np.clip(MAX_WORK // (queries.work(program.jaxpr) + 1), 1, MAX_DRAWS))
-    )
-
-
 def with_more_levels(grid: Floats, roles: list[Behaviour]) -> Floats:
     """`grid`, and enough levels between that behaviour changes little from each to the next."""
     agents, top = sum(role.members for role in roles), float(grid[-1])
 
-    @cache
     def change(first: float, second: float) -> float:
         return sum(role.change(first, second, top) for role in roles)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from probmech.engine.jaxpr.exact_ties import DECIDING, MOVING, Step
+from probmech.engine.jaxpr.fusion import apart
 from probmech.engine.jaxpr.structure import aval_of
 
 LANES, BLOCK = 8, 128  # NumPy's running sums, and the most terms that it adds without halving
@@ -90,8 +91,7 @@ def _in_turn(terms: Array) -> Array:
 
 def _running(terms: Array) -> Array:
     if len(terms) <= MAX_UNROLLED:
-        # Without the barrier, each total would compute all of its terms afresh.
-        return jnp.stack([*accumulate(_each(lax.optimization_barrier(terms)))])
+        return jnp.stack([*accumulate(_each(apart(terms)))])  # or each total computes its own
     return lax.scan(lambda total, term: (total + term,) * 2, jnp.zeros_like(terms[0]), terms)[1]
 
 

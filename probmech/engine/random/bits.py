@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from probmech.engine.jaxpr.fusion import apart
+
 # The normal quantile is x * f(w), where x = 2u - 1 and w = -log(1 - x**2). These are least-squares
 # polynomials for f, highest power first: in w - 2.5 up to w = 5, and in sqrt(w) - 3.5 beyond.
 _CENTRE = (
@@ -52,7 +54,7 @@ def short_normal(random_bits: Array) -> Array:
     nearer = lax.bitcast_convert_type(jnp.minimum(random_bits, ~random_bits), jnp.int32)
     gap = (nearer.astype(jnp.float32) + 0.5) * 2.0**-31
     # Two short loops keep the processor busier than one long chain of steps.
-    w = lax.optimization_barrier(-jnp.log(gap * (2 - gap)))
+    w = apart(-jnp.log(gap * (2 - gap)))
     tail = _horner(_TAIL, jnp.sqrt(jnp.maximum(w, 0)) - 3.5)
     return x * jnp.where(w < 5, _horner(_CENTRE, w - 2.5), tail)
 

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from probmech.engine.jaxpr.exact_ties import once
+from probmech.engine.jaxpr.fusion import apart
 from probmech.engine.random.bits import more_bits, short_normal, tie_breaker
 
 # A retry serves one element in each column of BITS * MASKS, because about 1 in 50 needs one.
@@ -17,8 +18,8 @@ def _attempt(shape: Array, first: Array, second: Array) -> Array:
     """A proposal, or 0 if it is rejected. It is tested in float32, and then made in float64."""
     d = shape - 1 / 3
     short_d = jnp.minimum(d, LARGEST_TESTED).astype(jnp.float32)
-    # The barriers cut one long chain of steps into short loops, which keep the processor busier.
-    z, scale = lax.optimization_barrier((short_normal(first), lax.rsqrt(9 * short_d)))
+    # Several short loops keep the processor busier than one long chain of steps.
+    z, scale = apart(short_normal(first)), apart(lax.rsqrt(9 * short_d))
     t = z * scale
     # log(1 + t) less its first three terms. Near 0 the subtraction would cancel to noise.
     series = jnp.zeros_like(t)
@@ -27,7 +28,7 @@ def _attempt(shape: Array, first: Array, second: Array) -> Array:
     rest = jnp.where(abs(t) < 1 / 8, -(t**4) * series, jnp.log(1 + t) - t + t**2 / 2 - t**3 / 3)
     accepted = jnp.log((second.astype(jnp.float32) + 0.5) * 2.0**-32) < 3 * short_d * rest
     root = 1 + t.astype(float) + tie_breaker(first) * scale
-    return jnp.where(lax.optimization_barrier(accepted) & (root > 0), d * root**3, 0)
+    return jnp.where(apart(accepted) & (root > 0), d * root**3, 0)
 
 
 @jax.custom_batching.custom_vmap

@@ -7,6 +7,7 @@ Here every value has a last axis for the batch. Along any axis on which it is co
 included, its length may be 1, so that nothing is computed more often than it changes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -16,6 +17,7 @@ from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jax.typing import ArrayLike
 
+from probmech.engine.jaxpr.fusion import apart
 from probmech.engine.jaxpr.structure import ELEMENTWISE, aval_of
 from probmech.engine.vectorize import lookups
 
@@ -47,7 +49,7 @@ def spread(value: Array, shape: Sequence[int]) -> Array:
 def _before_repeating(value: Array, shape: Sequence[int]) -> Array:
     """XLA would compute a draw's value afresh for each place in which it is repeated."""
     is_repeated = value.shape != shape and value.shape[-1] > 1
-    return lax.optimization_barrier(value) if is_repeated else value
+    return apart(value, math.prod(shape)) if is_repeated else value
 
 
 def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> list[Array]:
@@ -65,7 +67,7 @@ def across(name: str, equation: JaxprEqn, operands: list[Array], bind: Bind) -> 
         ranked = [lax.expand_dims(x, range(result.ndim + 1 - x.ndim)) for x in operands]
         shape = lax.broadcast_shapes(*(x.shape for x in ranked))
         results = bind(*(spread(_before_repeating(x, shape), shape) for x in ranked))
-        return lax.optimization_barrier(results) if name in _LONG and batch_size > 1 else results
+        return [*map(apart, results)] if name in _LONG else results
 
     full = [spread(x, (*aval.shape, x.shape[-1])) for x, aval in zip(operands, avals, strict=True)]
     if name in _ALONG_AXES:

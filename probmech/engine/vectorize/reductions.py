@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from probmech.engine.jaxpr.fusion import apart
 from probmech.engine.random.gamma_sampler import standard_gamma
 from probmech.engine.vectorize import sort
 
@@ -67,7 +68,7 @@ def _count(x: Array, *, axes: Sequence[int], dtype: DTypeLike, **_: object) -> R
 def _running(combine: Callable[..., Array], x: Array, *, axis: int, reverse: bool) -> Results:
     count = x.shape[axis]
     if not reverse and 0 < count <= MAX_UNROLLED:
-        terms = _entries(lax.optimization_barrier(x), axis)  # or each total computes its own
+        terms = _entries(apart(x), axis)  # or each total computes its own
         return [jnp.stack(list(accumulate(terms, combine)), axis)]
     if x.size <= MIN_LOOPED * count:
         return None
