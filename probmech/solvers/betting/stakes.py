@@ -87,11 +87,13 @@ def _variances(blocks: Floats, forecast: Forecast, bounds: Floats) -> tuple[Floa
     first = (forecast.spread[0] + worst) / (forecast.free[0] + 1)
     variance, discount = np.ones((2, len(blocks), *first.shape))
     variance[0] = first
+    # Blocks do nothing about the imaginary draw, which under wide bounds is most of the variance.
+    seen = 1 - worst / (forecast.spread.sum(0) + worst)
     for index in range(1, len(blocks)):
         prior = PRIOR_BLOCKS * blocks[index] + worst / variance[index - 1]  # its weight, in draws
         known = forecast.free[index] + prior
         variance[index] = (forecast.spread[index] + prior * variance[index - 1]) / known
-        discount[index] = 1 - OPTIMISM * np.sqrt(prior / known)
+        discount[index] = 1 - OPTIMISM * seen * np.sqrt(prior / known)
     return variance, discount
 
 
