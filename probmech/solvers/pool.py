@@ -48,6 +48,10 @@ class Pool:
         """The block sizes that each owner of `columns` offers."""
         return [set(self.sampler(index).blocks) for index in self.owners(columns)]
 
+    def at_once(self, columns: Indices) -> int:
+        """How many draws of `columns` cost little more than one does."""
+        return min(getattr(self.sampler(index), "at_once", 1) for index in self.owners(columns))
+
     def sums(self, batches: Sequence[Batch], columns: Indices) -> Sums:
         """Statistics of `columns`, which ascend. A margin that owns none of them is not run."""
         wanted = np.zeros(len(self.owner), bool)

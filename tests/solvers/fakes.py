@@ -23,6 +23,7 @@ class Fake:
     blocks: tuple = (1,)
     gain: float | Callable = 1  # or a function of the block size
     share: float = 1.0
+    at_once: int = 1
     small: bool = False
     batch: int = 32
     error: float = 1e-15
@@ -46,7 +47,7 @@ class Fake:
         return replace(self, params={**self.params, **params})
 
     def sampler(self, seed):
-        return FakeSampler(self, np.random.default_rng(seed), self.blocks)
+        return FakeSampler(self, np.random.default_rng(seed), self.blocks, self.at_once)
 
     def expectation(self, settings=None):
         if not self.small:
@@ -62,6 +63,7 @@ class FakeSampler:
     margin: Fake
     rng: np.random.Generator
     blocks: tuple
+    at_once: int = 1
 
     def sums(self, batches, wanted=None):
         self.margin.before()

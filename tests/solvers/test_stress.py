@@ -123,6 +123,26 @@ def test_useless_blocks_cost_nothing(name):
     assert offered < THREE_ERRORS * mean_draws(case.margin, 16, **case.options)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("bound", [100, 1000])
+def test_blocks_cost_nothing_under_very_wide_bounds(bound):
+    margin = Fake(line(0.26, 0.085), (-0.12, 0.12), (-bound, bound), TIGHT.blocks, gain=4)
+    offered, plain = (mean_draws(margin, 16, max_draws=10**10, blocks=on) for on in (True, False))
+    assert offered < THREE_ERRORS * plain
+
+
+@pytest.mark.slow
+def test_a_cheap_model_takes_fuller_rounds_at_the_same_error_rate():
+    seeds, delta = 150, 0.2
+    margin = replace(TIGHT, mean=line(0.37, 1), gain=4)
+    cheap, dear = (
+        [pb.robustness(replace(margin, at_once=size), delta=delta, seed=n) for n in range(count)]
+        for size, count in ((2**15, seeds), (1, 20))
+    )
+    assert sum(not covers(run, 0.37) for run in cheap) <= binom.ppf(0.999, seeds, delta)
+    assert np.mean([run.rounds for run in cheap]) < 0.7 * np.mean([run.rounds for run in dear])
+
+
 def test_useless_blocks_do_not_loosen_the_slack():
     margin = CASES["exact zero"].margin
     offered = pb.robustness(replace(margin, blocks=TIGHT.blocks))

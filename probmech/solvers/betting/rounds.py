@@ -59,7 +59,8 @@ def solve(
             offers = pool.blocks(run.tally.columns)  # one for each margin that a draw runs
             left = (max_draws - run.draws) // len(offers)
             aim = width if run.ledger.crossed else min(width, WIDEST_UNCROSSED * grid[-1])
-            limits = Limits(aim, left, tie_draws, sizes, set.intersection(*offers))
+            at_once = pool.at_once(run.tally.columns)
+            limits = Limits(aim, left, tie_draws, sizes, set.intersection(*offers), at_once)
             if not left or (step := steer(run.ledger, run.tally, limits)) is None:
                 break
             if isinstance(step, GiveUp):

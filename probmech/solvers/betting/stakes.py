@@ -24,6 +24,7 @@ class Limits(NamedTuple):
     tie_draws: float
     blocks: Floats  # the sizes in the tally
     offered: set[int]  # those that can be drawn now
+    at_once: int  # draws in one call of the model, which has a fixed cost
 
 
 class Forecast(NamedTuple):

@@ -15,6 +15,8 @@ from probmech.solvers.betting.tally import Tally
 from probmech.solvers.betting.zoom import zoom
 
 FIRST_BATCH = 16
+# A round of fewer draws than these shares of a call and of the budget would save no time.
+CHEAP_CALL, CHEAP_BUDGET = 1 / 4, 1 / 1000
 
 
 class GiveUp(NamedTuple):
@@ -98,6 +100,7 @@ def _scan(ledger: Ledger, here: Tally, limits: Limits, least: float) -> Bets | G
     if ties := _ties(ledger, here, limits):
         return ties
     draws, total, squares = here.pooled()
+    least = max(least, min(CHEAP_CALL * limits.at_once, CHEAP_BUDGET * limits.draws) // len(draws))
     until_tie = _patience(ledger, limits) - draws
     sizes = np.minimum(np.maximum(least, draws / 2), np.where(until_tie > 0, until_tie, np.inf))
 

@@ -23,6 +23,8 @@ UNREACHABLE = 1e50  # draws
 # A round takes a share of the pair's cost, kept between two shares of the draws behind the lines.
 COMMITTED, MIN_GROWTH, MAX_GROWTH = 0.15, 1 / 50, 1 / 2
 MIN_ROUND = 32  # draws
+# Smaller rounds of a cheap model cost more in steering and idle cores than they save in draws.
+FULL_CALLS, FULL_GROWTH = 4, 1 / 4
 CAUTION = 1 / 2  # standard errors taken off a forecast before betting on it
 GUARD_DISTANCE, GUARD_ROOM = 5, 8  # in pair widths from the root: a guard, and the bracket's end
 GUARD_SHARE = 1 / 100  # of a round
@@ -70,6 +72,7 @@ def zoom(ledger: Ledger, tally: Tally, limits: Limits) -> Bets | None:
 
     # Commit only a part of the cost, because the cheapest pair changes as the lines sharpen.
     size = max(min(COMMITTED * cost, MAX_GROWTH * lines.draws), MIN_GROWTH * lines.draws, MIN_ROUND)
+    size = max(size, min(FULL_CALLS * limits.at_once, FULL_GROWTH * lines.draws))
     levels, sizes = levels[costs > 0], size * costs[costs > 0] / cost
     if guards := [level for level in _guards(left, right, root, aim) if level not in levels]:
         levels = np.append(levels, guards)
