@@ -108,8 +108,8 @@ class Kernel:
 
         value = sum(term.value for term in terms)
         if not self.weighted:
-            return rows(value), None, output.masks
-        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.masks
+            return rows(value), None, output.failed
+        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.failed
 
     @cached_property
     def _screened(self) -> Screened:
@@ -160,13 +160,14 @@ class Kernel:
             levels[at] = level
         draws = call.draws or self.batch_size
         random_bits = self.noise.random_bits(seed_of(call.number), call.block)
-        value, weight, masks = compiled.start(
+        value, weight, failed = compiled.start(
             np.uint32(draws), levels, call.tables, inputs, random_bits
         )
 
         def finish() -> object:
-            if failed := [m.nonzero()[-1].min() for m in map(np.asarray, masks) if m.any()]:
-                raise _FailedDraw(levels[min(failed)], call.tables, random_bits[:, min(failed)])
+            if (broken := np.asarray(failed)).any():
+                first = broken.argmax()
+                raise _FailedDraw(levels[first], call.tables, random_bits[:, first])
             return call.use(np.asarray(value), None if weight is None else np.asarray(weight))
 
         return finish

@@ -20,6 +20,8 @@ LIGHT: Options = {**HEAVY, "xla_backend_optimization_level": 0}  # for work not 
 SPREAD: Options = {
     **HEAVY,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+    # Steps in the order that needs least memory, since they run on one core anyway.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
 

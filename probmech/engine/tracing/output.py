@@ -18,7 +18,6 @@ class Output(NamedTuple):
     probability: Array
     checks: dict[Rule, Check]
     failed: Array
-    masks: list[Array]  # `failed` in pieces, for when NumPy can search them
     log_probability: Array  # accurate where `probability` underflows; -inf if impossible
 
     @classmethod
@@ -26,7 +25,7 @@ class Output(NamedTuple):
         cls, result: PyTree, probability: Number, log: Number, checks: dict[Rule, Check]
     ) -> Self:
         probability, log = jnp.asarray(probability), jnp.asarray(log)
-        return cls(result, probability, checks, any_failed(checks), _masks(checks), log)
+        return cls(result, probability, checks, any_failed(checks), log)
 
 
 def any_failed(checks: Mapping[Rule, Check]) -> Array:
@@ -34,13 +33,6 @@ def any_failed(checks: Mapping[Rule, Check]) -> Array:
     for check in checks.values():
         found |= check.broken.any()
     return found
-
-
-def _masks(checks: Mapping[Rule, Check]) -> list[Array]:
-    """XLA is slow to search along several axes, so masks that have them are left whole."""
-    whole = {rule for rule, check in checks.items() if sum(n > 1 for n in check.broken.shape) > 1}
-    rest = any_failed({rule: check for rule, check in checks.items() if rule not in whole})
-    return [rest, *(checks[rule].broken for rule in sorted(whole))]
 
 
 def first_failure(checks: Mapping[Rule, Check], gamma: float | None) -> ModelError | None:
