@@ -55,7 +55,7 @@ class CompiledMargin(RefinableMargin):
     def _list(self) -> Listing: ...
 
     def offset_at(self, params: Params) -> float:
-        """What is added to every value, in float64 on the host."""
+        """What is added to every value, in float64."""
         return 0.0
 
     def _validate(self, params: Params) -> None:

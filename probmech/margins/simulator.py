@@ -205,7 +205,7 @@ class HostSampler:
         with self._margin.unchanged():
             for number, batch in enumerate(batches):
                 for values in self._calls(batch.level, int(batch.size)):
-                    found[:, number] += add_up(values.T, 0.0, None, 1)
+                    found[:, number] += add_up(values.T, None, 1)
         return Sums(*(found if wanted is None else found * wanted))
 
     def draws(self, levels: Floats) -> Draws:

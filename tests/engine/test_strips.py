@@ -2,8 +2,11 @@
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
+import probmech as pb
 from probmech.engine.vectorize.strips import in_strips
 from tests.engine.test_interpreter import across
 
@@ -28,3 +31,17 @@ def test_a_long_reduction_reads_every_entry_once(shape):
     wanted = x.any((0, 1)), (x + 1).sum((0, 1)), (x == 0).sum(0)
     for ours, theirs in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_product_that_equals_its_threshold_gives_exactly_zero():
+    def agent(own, gamma, *, share):
+        return share * own
+
+    game = pb.Game(
+        world=lambda: numpyro.sample("own", dist.DiscreteUniform(3, 3).expand([1])),
+        mechanism=lambda actions: actions[0],
+        params={"share": 0.1},
+    )
+    margin = pb.performance_margin(game, agent, lambda _, x: x, threshold=0.1 * 3, bounds=(0, 1))
+    drawn = margin.sampler(np.random.SeedSequence(0)).draws(np.zeros(5))
+    assert not drawn.value.any()

@@ -136,9 +136,11 @@ def test_settled_constraints_are_skipped_without_changing_the_rest(monkeypatch):
 
     words = narrow.kernel.noise.random_bits(np.random.SeedSequence(0))
     lanes = np.uint32(full.kernel.batch_size)
-    levels = np.full(narrow.kernel.batch_size, 0.4)
-    few, _, _ = narrow.kernel.compiled(lanes, levels, {}, narrow.inputs, words)
-    every, _, _ = full.kernel.compiled(lanes, levels[:lanes], {}, full.inputs, words[:, :lanes])
+    levels, zero = np.full(narrow.kernel.batch_size, 0.4), np.float64(0)
+    few, _, _ = narrow.kernel.compiled(lanes, levels, {}, narrow.inputs, words, zero)
+    every, _, _ = full.kernel.compiled(
+        lanes, levels[:lanes], {}, full.inputs, words[:, :lanes], zero
+    )
     np.testing.assert_allclose(
         few[narrow.rows[wanted], :lanes], every[full.rows[wanted]], atol=1e-6
     )

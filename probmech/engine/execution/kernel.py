@@ -13,6 +13,7 @@ from jax import Array
 from probmech.core.numerics import power_of_two_below
 from probmech.engine.execution import threads
 from probmech.engine.jaxpr import queries
+from probmech.engine.jaxpr.exact_sums import rounded
 from probmech.engine.jaxpr.structure import PyTree
 from probmech.engine.random.noise import Noise, aligned
 from probmech.engine.tracing.compile_cache import SPREAD, Compiled
@@ -42,6 +43,7 @@ class Call(NamedTuple):
     use: Callable[[np.ndarray, np.ndarray | None], Any]
     other_levels: Sequence[tuple[slice, float | np.ndarray]] = ()  # for some of the draws
     draws: int | None = None  # how many of the first are used, if not all
+    offset: float = 0.0  # is added to every value
 
 
 class _FailedDraw(Exception):
@@ -65,7 +67,7 @@ def batch_size_for(program: Program) -> int:
     return power_of_two_below(min(by_work, by_cache, CALL_WIDTH / widest))
 
 
-def strip_for(program: Program, batch_size: int) -> int:
+def _strip_for(program: Program, batch_size: int) -> int:
     """How many of a call's draws are computed at a time."""
     by_cache = np.clip(STRIP_WIDTH / _widest(program), MIN_STRIP, MAX_STRIP)
     return min(power_of_two_below(by_cache), batch_size)
@@ -82,7 +84,7 @@ class Kernel:
         self.program, self.weighted, self._example = program, weighted, inputs
         self.work = _work(program)
         self.batch_size = batch_size_for(program)
-        self.strip = strip_for(program, self.batch_size)
+        self._strip = _strip_for(program, self.batch_size)
         self._shape = np.broadcast_shapes(*(term.value.shape for term in program.shapes.result))
         self.outputs = int(np.prod(self._shape))
         # Calls that are under way at once must fit in memory together.
@@ -90,26 +92,28 @@ class Kernel:
         self.noise = Noise(program.rows, self.batch_size)
 
     def _draw(
-        self, draws: Array, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array
+        self,
+        draws: Array,
+        gammas: Array,
+        tables: Tables,
+        inputs: PyTree,
+        random_bits: Array,
+        offset: Array,
     ) -> PyTree:
-        def of_strip(gammas: Array, random_bits: Array) -> PyTree:
-            return self._draw_strip(gammas, tables, inputs, random_bits)
-
-        return in_strips(of_strip, self.strip, draws, gammas, random_bits)
-
-    def _draw_strip(
-        self, gammas: Array, tables: Tables, inputs: PyTree, random_bits: Array
-    ) -> PyTree:
-        output = self.program.across(gammas, tables, inputs, random_bits)
-        terms: Sequence[Term] = output.result
-
         def rows(x: Array | float) -> Array:
-            return jnp.broadcast_to(x, (*self._shape, self.strip)).reshape(-1, self.strip)
+            return jnp.broadcast_to(x, (*self._shape, self._strip)).reshape(-1, self._strip)
 
-        value = sum(term.value for term in terms)
-        if not self.weighted:
-            return rows(value), None, output.failed
-        return rows(jnp.where(terms[0].weight > 0, value, 0)), rows(terms[0].weight), output.failed
+        def of_strip(gammas: Array, random_bits: Array) -> PyTree:
+            output = self.program.across(gammas, tables, inputs, random_bits)
+            terms: Sequence[Term] = output.result
+            value, weight = sum(term.value for term in terms), terms[0].weight
+            if self.weighted:
+                value = jnp.where(weight > 0, value, 0)
+            # Rounded first, so that a value which equals its threshold gives exactly 0.
+            value = rounded(jnp.asarray(value, float)) + offset
+            return rows(value), rows(weight) if self.weighted else None, output.failed
+
+        return in_strips(of_strip, self._strip, draws, gammas, random_bits)
 
     @cached_property
     def _screened(self) -> Screened:
@@ -122,6 +126,7 @@ class Kernel:
             self.program.tables,
             self._example,
             np.zeros((self.program.rows, self.batch_size), np.uint32),
+            np.float64(0),
             options=SPREAD,
         )
 
@@ -161,7 +166,7 @@ class Kernel:
         draws = call.draws or self.batch_size
         random_bits = self.noise.random_bits(seed_of(call.number), call.block)
         value, weight, failed = compiled.start(
-            np.uint32(draws), levels, call.tables, inputs, random_bits
+            np.uint32(draws), levels, call.tables, inputs, random_bits, np.float64(call.offset)
         )
 
         def finish() -> object:

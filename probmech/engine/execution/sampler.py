@@ -110,21 +110,21 @@ class BatchSampler:
             raise ValueError(f"A batch must be whole blocks of one of {self.blocks} draws.")
         kernel, inputs, every_row = self._plan_for(wanted, sum(batch.size for batch in batches))
         rows, kept = _covering(every_row[wanted])
-        shift = self._source.offset
+        offset = self._source.offset
 
         def call(pieces: list[Piece]) -> Call:
             first = batches[pieces[0].batch]
 
             def use(value: np.ndarray, weight: np.ndarray | None) -> list[tuple[int, np.ndarray]]:
                 return [
-                    (batch, add_up(value[rows, at], shift, _part(weight, rows, at), first.block))
+                    (batch, add_up(value[rows, at], _part(weight, rows, at), first.block))
                     for batch, at in pieces
                 ]
 
             tables = self._source.tables(first.level)
             others = [(at, batches[batch].level) for batch, at in pieces[1:]]
             number, draws = next(self._numbers), pieces[-1].draws.stop
-            return Call(first.level, tables, number, first.block, use, others, draws)
+            return Call(first.level, tables, number, first.block, use, others, draws, offset)
 
         packed = pack(batches, kernel.batch_size, mix_levels=not kernel.program.tables)
         results = kernel.run(inputs, map(call, packed), self._seed_of)
@@ -141,14 +141,15 @@ class BatchSampler:
         result = Draws(*np.ones((2, len(levels), len(rows))))
 
         def keep(at: np.ndarray, value: np.ndarray, weight: np.ndarray | None) -> None:
-            result.value[at] = value[rows, : len(at)].T + self._source.offset
+            result.value[at] = value[rows, : len(at)].T
             if weight is not None:
                 result.weight[at] = weight[rows, : len(at)].T
 
         def call(at: np.ndarray) -> Call:
             first, each = levels[at[0]], [(slice(len(at)), levels[at])]
             tables = self._source.tables(first)
-            return Call(first, tables, next(self._numbers), 1, partial(keep, at), each, len(at))
+            number, use = next(self._numbers), partial(keep, at)
+            return Call(first, tables, number, 1, use, each, len(at), self._source.offset)
 
         # Draws that share a call share its policies, and so their level.
         groups = levels if kernel.program.tables else np.zeros(len(levels))
@@ -174,19 +175,17 @@ def _part(weight: np.ndarray | None, rows: slice | np.ndarray, draws: slice) -> 
     return None if weight is None else weight[rows, draws]
 
 
-def add_up(value: np.ndarray, shift: float, weight: np.ndarray | None, block: int) -> np.ndarray:
-    """The fields of `Sums` for draws `value + shift` that lie along the last axis, in float64."""
+def add_up(value: np.ndarray, weight: np.ndarray | None, block: int) -> np.ndarray:
+    """The fields of `Sums` for draws that lie along the last axis, in float64."""
     step = max(NUMBERS_IN_CACHE // max(value.shape[1], 1), 1)
     if len(value) > step:
         pieces = (np.s_[start : start + step] for start in range(0, len(value), step))
-        return np.hstack(
-            [add_up(value[at], shift, _part(weight, at, np.s_[:]), block) for at in pieces]
-        )
-    draws = np.add(value, shift, dtype=float)
+        return np.hstack([add_up(value[at], _part(weight, at, np.s_[:]), block) for at in pieces])
+    draws = np.asarray(value, float)
     if weight is None:
         mass = np.full(len(draws), draws.shape[1])
     else:
-        draws *= weight
+        draws = draws * weight
         mass = weight.sum(1, dtype=float)
     if block > 1:
         draws = np.einsum("kbd->kb", draws.reshape(len(draws), -1, block))
