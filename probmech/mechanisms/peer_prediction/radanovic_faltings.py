@@ -18,14 +18,6 @@ from probmech.mechanisms.peer_prediction.signals import (
 from probmech.protocol import ModelError
 
 
-def _matches(reports: jax.Array, among: jax.Array, signals: int) -> jax.Array:
-    """For each of `reports`, how many of `among` equal it. The work is linear in both."""
-    return sum(
-        (jnp.where(reports == signal, (among == signal).sum(), 0) for signal in range(signals)),
-        start=jnp.zeros((), int),
-    )
-
-
 def rf15(
     reports: ArrayLike, *, peers: int, signals: int = 2, pseudo_count: ArrayLike = 1.0
 ) -> jax.Array:
@@ -55,9 +47,13 @@ def rf15(
         raise ModelError(
             f"With {peers} peers, RF15 needs more than {peers + 1} reports, got {len(reports)}."
         )
-    near = (_matches(group, group, signals) - 1 + pseudo_count) / (peers + pseudo_count)
-    far = (_matches(group, population, signals) + pseudo_count) / (len(population) + pseudo_count)
-    return jnp.pad(jnp.log(near / far), (0, len(population)))
+    pay = jnp.full(len(group), -jnp.inf)  # for a report that is no signal
+    for signal in range(signals):  # one logarithm serves all who report it
+        is_own = group == signal
+        near = (jnp.maximum(is_own.sum(), 1) - 1 + pseudo_count) / (peers + pseudo_count)
+        far = ((population == signal).sum() + pseudo_count) / (len(population) + pseudo_count)
+        pay = jnp.where(is_own, jnp.log(near / far), pay)
+    return jnp.pad(pay, (0, len(population)))
 
 
 def rf15_game(
