@@ -169,8 +169,12 @@ class Enumerator:
 
         def kernel(levels: Array, tables: Tables, inputs: Any, shift: Shift, start: Array) -> Any:
             over_levels = jax.vmap(partial(self._sum, careful), in_axes=(0, 0, None, None, None))
-            over_settings = jax.vmap(over_levels, in_axes=(0, 0, 0, 0, None))
-            return over_settings(levels, tables, inputs, shift, start + jnp.arange(span))
+            settings, states = (levels, tables, inputs, shift), start + jnp.arange(span)
+            if len(levels) > 1:
+                return jax.vmap(over_levels, in_axes=(0, 0, 0, 0, None))(*settings, states)
+            # A second vmap is slow to trace.
+            found = over_levels(*jax.tree.map(lambda x: x[0], settings), states)
+            return jax.tree.map(lambda x: x[None], found)
 
         arguments, key = (levels, tables, inputs, shift), (len(levels), careful)
         if key not in self._compiled:
