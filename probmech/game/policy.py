@@ -106,6 +106,8 @@ class PolicyAgent:
             layout = layout_of(game, seats, self.returns_tables)
         call = PolicyCall(self, game.role, layout)
         table = _ask_compiler("policy", call, gamma, layout.shape)
+        if asked.undrawn:
+            return jnp.zeros(spaces_of(game)[1].shape)
         return draw_action(layout, table, game, own_type, index)
 
 
@@ -143,6 +145,7 @@ class Form(NamedTuple):
 
     on_grid: bool = False  # play the declared grid's points, with the probabilities of their cells
     alike: bool = False  # take the game to treat the members of a role alike
+    undrawn: bool = False  # only ask for the table, and return zeros; that traces quicker
 
 
 class _Asking(Messenger):
