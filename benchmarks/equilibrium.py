@@ -41,6 +41,7 @@ def random_game(size, seed):
 GAMES = {
     "traveler's dilemma, 50": travelers_dilemma(50),
     "traveler's dilemma, 121": travelers_dilemma(121),
+    "Bertrand, 50": bertrand(50),
     "Bertrand, 80": bertrand(80),
     **{
         f"random {size} x {size}, seed {seed}": random_game(size, seed)

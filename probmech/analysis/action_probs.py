@@ -69,10 +69,10 @@ def action_probs(
     known = changed(game.params, {**(params or {}), **stand_ins})
     declared = steps.agent_of(game, agent)
     own = declared if isinstance(declared, Population) else in_form(declared, Form(on_grid=True))
-    everyone = {x.role: steps.agent_of(x, agent) for x in game.role_games} | {game.role: own}
 
     def policies() -> Policies:
-        return Policies(game, everyone if game.roles else own, known, Cache())  # type: ignore[arg-type]
+        everyone = {x.role: _to_solve(x, agent, x.role == game.role) for x in game.role_games}
+        return Policies(game, everyone if game.roles else everyone[None], known, Cache())  # type: ignore[arg-type]
 
     if not (traced or is_traced((gamma, index))):
         levels, seat = (
@@ -104,6 +104,13 @@ def action_probs(
         tables = between_levels(at_levels, gamma)
     probs, checks = table(gamma, tables, values, index)
     return jnp.where(any_failed(checks), jnp.nan, probs)
+
+
+def _to_solve(game: Game, agent: Agent, on_grid: bool) -> Any:
+    """The role's agent, for `Policies`. A bare PolicyAgent's draw leads to no other call."""
+    own = steps.agent_of(game, agent)
+    form = Form(on_grid=on_grid, undrawn=isinstance(own, PolicyAgent))
+    return own if isinstance(own, Population) else in_form(own, form)
 
 
 def _used(table: ChoiceTable, tables: Tables) -> Tables:

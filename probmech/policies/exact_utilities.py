@@ -69,6 +69,10 @@ class ExactUtilities:
             found.append(Utilities(gains[None], rounding, base))
         return ByRole(found)
 
+    def is_linear(self, role: int) -> bool:
+        """Whether the role's gains are linear in the policy, as they are against one opponent."""
+        return all(seat.opponents <= 1 for seat in self._first[role])
+
     def gains(self, role: int, policy: Sequence[Floats]) -> Floats:
         """Flattened over (class, type, action)."""
         policy_of = self._policy_of(policy)

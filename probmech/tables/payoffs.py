@@ -28,6 +28,7 @@ class ExpectedPayoffs:
         self._table = table._replace(values=np.zeros(0), errors=np.zeros(0))
         self._types = table.world.types[role][..., seat]
         self.shape = len(reference), table.values.shape[2]
+        self.opponents = sum(len(group.seats) for group in table.groups)
         logs = table.world.log_states[:, None] + table.world.log_kinds[role]
         largest = np.full(len(reference), -np.inf)
         np.maximum.at(largest, self._types, logs)

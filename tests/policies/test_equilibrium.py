@@ -107,6 +107,21 @@ def test_each_role_has_its_own_scale_and_the_others_play_as_desired():
     assert pb.action_probs(game, {"a": QRE}, 0.5, role="a")[0] == pytest.approx([0.5, 0.5])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("players", [2, 3])  # gains are linear only against one opponent
+@pytest.mark.parametrize("last_responds", [True, False])
+def test_each_player_answers_the_others_in_a_random_game(players, last_responds):
+    payoffs = np.random.default_rng(players).random((players, *range(5, 5 - players, -1)))
+    last = np.full(6 - players, 1 / (6 - players))
+    game = pb.mechanisms.matrix_game(*payoffs, desired=[*[0] * (players - 1), last])
+    agents = dict.fromkeys([*game.roles][: players - 1 + last_responds], QRE)
+    found = [pb.action_probs(game, agents, 0.2, role=role)[0] for role in game.roles]
+    for player in range(len(agents)):
+        others = [x for other in range(players) if other != player for x in (found[other], [other])]
+        utilities = np.einsum(payoffs[player], range(players), *others, [player])
+        assert found[player] == pytest.approx(softmax(4 * utilities), abs=1e-10)
+
+
 def test_a_crowd_is_solved_from_its_counts():
     n, gamma = 101, 0.001
     game = pb.mechanisms.jury_game(pb.worlds.HiddenState(prior=0.5, accuracy=0.6, n=n))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from probmech.game.reasoning import ByRole
 from probmech.policies.equilibrium.equations import Equations, Event, NoEquilibrium
+from probmech.policies.equilibrium.exact_gains import ExactGains
 from probmech.protocol import Floats
 
 FIRST_STEP, LONGEST_STEP, MAX_STEPS = 1.0, 3.0, 5000
@@ -42,35 +42,19 @@ class Point(NamedTuple):
 
 class Tracer:
     def __init__(self, equations: Equations) -> None:
-        exact = equations.view.situation.exact
-        assert exact
-        self.equations, self._exact = equations, exact
+        self.equations, self.gains = equations, ExactGains(equations)
 
-    def _tables(self, probabilities: Floats) -> ByRole:
-        equations = self.equations
-        return ByRole(
-            equations.table(probabilities, role) if role in equations.scales else desired
-            for role, desired in enumerate(equations.view.desired)
-        )
-
-    def gains(self, probabilities: Floats) -> Floats:
-        policy, scales = self._tables(probabilities), self.equations.scales
-        return np.concatenate([self._exact.gains(role, policy) / scales[role] for role in scales])
-
-    def _derivatives(self, probabilities: Floats, played: np.ndarray) -> Floats:
-        """Of the gains, with respect to the log odds of the `played` actions."""
-        equations, policy = self.equations, self._tables(probabilities)
-        found = np.zeros((equations.size, equations.size))
-        for role, scale in equations.scales.items():
-            for top, other, left, block in self._exact.derivatives(role, policy):
-                if other in equations.scales:
-                    own = found[equations.slices[role], equations.slices[other]]
-                    own[top : top + len(block), left : left + block.shape[1]] += block / scale
-        rows = equations.row[played]
-        found = found[:, played] * probabilities[played]
-        firsts = np.flatnonzero(np.diff(rows, prepend=-1))
-        found -= np.add.reduceat(found, firsts, axis=1)[:, rows] * probabilities[played]
-        return found
+    def _slopes(
+        self, probabilities: Floats, played: np.ndarray, best: np.ndarray, temperature: float
+    ) -> Floats:
+        """Of the reply's log odds against its row's `best`, with respect to the `played` ones."""
+        equations, weights = self.equations, probabilities[played]
+        found = self.gains.derivatives(probabilities).take(played, axis=0)
+        found -= found[:, best]
+        means = np.add.reduceat(found * weights[:, None], played.searchsorted(equations.starts))
+        found -= means.take(equations.row[played], axis=0)
+        found *= (weights / temperature)[:, None]
+        return found.T
 
     def solve(
         self,
@@ -88,14 +72,17 @@ class Tracer:
             # With each row's best action at 0, close rivals keep their digits at any temperature.
             best, temperature = equations.best(log_odds), np.exp(log_temperature)
             log_odds, played = log_odds - log_odds[best], np.flatnonzero(probabilities > NEGLIGIBLE)
-            gains, slopes = self.gains(probabilities), self._derivatives(probabilities, played)
-            reply, slopes = (
-                (gains - gains[best]) / temperature,
-                (slopes - slopes[best]) / temperature,
-            )
+            gains = self.gains(probabilities)
+            reply = (gains - gains[best]) / temperature
+            slopes = self._slopes(probabilities, played, best, temperature)
             count = len(played)
-            system, sides = np.eye(count + 1, order="F"), np.zeros((count + 1, 2), order="F")
-            system[:-1, :-1] -= slopes[played]
+            among_played = slopes if count == equations.size else slopes[played]
+            system, sides = (
+                np.zeros((count + 1, count + 1), order="F"),
+                np.zeros((count + 1, 2), order="F"),
+            )
+            np.negative(among_played, out=system[:-1, :-1])
+            system.flat[:: count + 2] += 1
             system[:-1, -1], system[-1, :-1], system[-1, -1] = (
                 reply[played],
                 normal[played],
@@ -103,7 +90,7 @@ class Tracer:
             )
             sides[:-1, 0], sides[-1, 1] = (reply - log_odds)[played], 1
             # Near a singular point, to correct mere rounding would throw the point off its curve.
-            if abs(sides[:, 0]).max() <= ROUNDING * (1 + abs(system).max()):
+            if abs(sides[:, 0]).max() <= ROUNDING * (1 + max(system.max(), -system.min())):
                 sides[:, 0] = 0
             factors, pivots, found, singular = lapack.dgesv(system, sides, True, True)
             if singular or not np.isfinite(found).all() or abs(found[-1, 0]) > 1:
@@ -121,7 +108,7 @@ class Tracer:
                 warming = found[-1, 1]
                 unstable = orientation * warming < 0
                 if equations.size <= MAX_SPECTRUM:
-                    unstable = np.linalg.eigvals(slopes[played]).real.max() > 1
+                    unstable = np.linalg.eigvals(among_played).real.max() > 1
                 length = self._length(probabilities, tangent, warming)
                 along = tangent / length, warming / length
                 return Point(
@@ -197,7 +184,9 @@ class Tracer:
                 events.append(Event(kind, np.exp(last.log_temperature)))  # type: ignore[arg-type]
             yield (last := point)
             wall = np.inf if hops else wall - step
-            growth = np.clip(np.sqrt(MAX_SLIP / 3 / max(slip, 1e-9)), 0.6, 3)
+            # A slip grows as the square of the step, and must stay within both of its limits.
+            slip = max(slip, 1e-9)
+            growth = np.clip(min(np.sqrt(MAX_SLIP / 3 / slip), step / 6 / slip), 0.6, 3)
             step = min(max(step * growth, 0.01 if hops else 0), LONGEST_STEP)
 
     def _fold(self, last: Point, past: Point, step: float) -> Point:
