@@ -5,7 +5,7 @@ applications, and then cost about students × list length.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ from jax import lax
 from probmech.game.short_rankings import BLANK
 
 NOWHERE = -1
-WORD = 32  # bits
+WORD, WORD_SHIFT = 32, 5  # bits, and the shift that divides by them
 MAX_COUNTED = 64  # students; about where sorting becomes the quicker
+_AS_GIVEN: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}  # for updates
 
 
 class Market(NamedTuple):
@@ -200,71 +201,93 @@ def _deferred_by_sorting(market: Market) -> Seating:
     count, numbered = students * places, number[:, None] * places + _count_to(places)
     keys = [(school.ravel(), schools + 1), (rank.ravel(), students), (numbered.ravel(), count)]
     queued_at, _, queue = _sorted_by(keys)
-    return _propose(queue, queued_at, market.seats, number)
+    ends = jnp.append(_ends(queued_at, schools), jnp.int32(0))
+    seats = jnp.append(market.seats, jnp.int32(0))
+    held, vacant = _propose(*(x[:, None] for x in (queue, queued_at, ends, seats, number)))
+    return held[:, 0], vacant[:-1, 0]
 
 
-def _draws_first(function: Callable[..., Seating]) -> Callable[..., Seating]:
-    """Keep the draws on the first axis, where XLA updates a loop's arrays in place."""
+def _side_by_side(function: Callable[..., Seating]) -> Callable[..., Seating]:
+    """For a function of arrays with a column for each market: mapping it only adds columns.
+
+    A loop that JAX mapped would copy its whole state at each test, and transpose what it reads.
+    """
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def rule(_: int, batched: list[bool], *args: jax.Array) -> tuple[Seating, tuple[bool, bool]]:
-        return jax.vmap(function, [0 if own else None for own in batched])(*args), (True, True)
+    def rule(size: int, batched: list[bool], *args: jax.Array) -> tuple[Seating, tuple[bool, bool]]:
+        full = (
+            x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
+            for x, has_axis in zip(args, batched, strict=True)
+        )
+        found = wrapped(*(x.swapaxes(0, 1).reshape(x.shape[1], -1) for x in full))
+        held, vacant = (x.reshape(len(x), size, -1).swapaxes(0, 1) for x in found)
+        return (held, vacant), (True, True)
 
     return wrapped
 
 
-@_draws_first
+@_side_by_side
 def _propose(
-    queue: jax.Array, queued_at: jax.Array, seats: jax.Array, number: jax.Array
+    queue: jax.Array, queued_at: jax.Array, ends: jax.Array, seats: jax.Array, number: jax.Array
 ) -> Seating:
     """One proposal at a time. A school's worst applicant is its last bit before its cutoff."""
-    count, students, schools = len(queue), len(number), len(seats)
-    places, positions = count // students, _inverse(queue)
+    (count, markets), students = queue.shape, len(number)
+    places = count // students
 
-    def step(_: int, state: _Proposals) -> _Proposals:
+    # Arrays are flat, because XLA builds a table of indices for every look-up along two axes.
+    def cell(row: jax.Array) -> jax.Array:
+        return (row * markets + _count_to(markets)).ravel()
+
+    def read(table: jax.Array, row: jax.Array) -> jax.Array:
+        return table.ravel().at[cell(row)].get(mode="clip").reshape(row.shape)
+
+    def written(table: jax.Array, row: jax.Array, value: jax.Array) -> jax.Array:
+        return table.at[cell(row)].set(value.ravel(), **_AS_GIVEN)
+
+    def zeros(rows: int, dtype: type = jnp.int32) -> jax.Array:
+        return jnp.zeros(rows * markets, dtype)
+
+    positions = written(zeros(count), queue, _count_to(count).repeat(markets))
+
+    def step(state: _Proposals) -> _Proposals:
         application, waiting, evicting, entered, vacant, cutoff, seated = state
-        active, position = application < count, positions[application]
-        there = queued_at[position]
-        room, limit = vacant[there], cutoff[there]
+        # A market that has finished reads past its end, and changes nothing.
+        active, position = application < count, read(positions, application)
+        there = read(queued_at, position)
+        room, limit = read(vacant, there), read(cutoff, there)
         enters = active & ~evicting & (position < limit)
-        bit = enters.astype(jnp.uint32) << (position % WORD).astype(jnp.uint32)
-        entered = entered.at[position // WORD].add(bit)
+        bit = enters.astype(jnp.uint32) << (position & WORD - 1).astype(jnp.uint32)
+        entered = entered.at[cell(position >> WORD_SHIFT)].add(bit, **_AS_GIVEN)
 
         full, last = evicting | (enters & (room == 0)), jnp.maximum(limit - 1, 0)
-        word = entered[last // WORD] << (WORD - 1 - last % WORD).astype(jnp.uint32)
-        worst = jnp.where(word > 0, last - lax.clz(word).astype(jnp.int32), last - last % WORD)
+        word = read(entered, last >> WORD_SHIFT) << (~last & WORD - 1).astype(jnp.uint32)
+        worst = jnp.where(word > 0, last - lax.clz(word).astype(jnp.int32), last & -WORD)
         evicting = full & (word == 0)  # it goes on to the word before in the next step
-        refused = jnp.where(full, queue[worst], application)
-        goes_on = active & (full | ~enters) & ((refused + 1) % places > 0)
-        # A student's last application is where she stays, unless that one is refused too.
-        seated = seated.at[application // places].set(position, mode="drop")
+        refused = jnp.where(full, read(queue, worst), application)
+        goes_on = active & (full | ~enters) & (lax.rem(refused + 1, jnp.int32(places)) > 0)
         return _Proposals(
             jnp.where(evicting, application, jnp.where(goes_on, refused + 1, waiting)),
             jnp.where(evicting | goes_on, waiting, jnp.minimum(waiting + places, count)),
             evicting,
             entered,
-            vacant.at[there].set(room - (enters & ~full)),
-            cutoff.at[there].set(jnp.where(full, worst, limit)),
-            seated,
+            written(vacant, there, room - (enters & ~full)),
+            written(cutoff, there, jnp.where(full, worst, limit)),
+            # A student's last application is where she stays, unless that one is refused too.
+            written(seated, lax.div(application, jnp.int32(places)), position),
         )
 
-    zero = jnp.int32(0)
     start = _Proposals(
-        zero,
-        jnp.int32(places),
-        jnp.array(False),
-        jnp.zeros(count // WORD + 1, jnp.uint32),
-        jnp.append(seats, zero),
-        jnp.append(_ends(queued_at, schools), zero),
-        jnp.zeros(students, jnp.int32),
+        zeros(1),
+        zeros(1) + places,
+        zeros(1, bool),
+        zeros(count // WORD + 1, jnp.uint32),
+        seats.ravel(),
+        ends.ravel(),
+        zeros(students),
     )
-    # Across draws, each test of a while loop copies its whole state, so test seldom.
-    end = lax.while_loop(
-        lambda state: state.application < count,
-        lambda state: lax.fori_loop(0, students // 8 + 1, step, state),
-        start,
-    )
-    position = end.seated[number]
-    there = queued_at[position]
-    return jnp.where(position < end.cutoff[there], there, NOWHERE), end.vacant[:-1]
+    end = lax.while_loop(lambda state: (state.application < count).any(), step, start)
+    position = read(end.seated, number)
+    there = read(queued_at, position)
+    held = jnp.where(position < read(end.cutoff, there), there, NOWHERE)
+    return held, end.vacant.reshape(seats.shape)
