@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import numpyro
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -57,6 +58,20 @@ def test_deferred_acceptance_agrees_with_the_matching_package(size):
     for school, vacant, market in zip(*match, zip(*markets, strict=True), strict=True):
         assert school.tolist() == by_matching_package(*market).tolist()
         assert (vacant == market[1] - np.bincount(school[school >= 0], minlength=size[1])).all()
+
+
+@pytest.mark.slow
+def test_large_markets_may_be_mapped_twice_or_not_at_all():
+    lists, seats, priorities = random_markets(70, 6, 12, count=3)
+
+    def school(lists, seats):
+        return m.deferred_acceptance(lists, capacities=seats, priorities=priorities[0]).school
+
+    over_seats = jax.vmap(numpyro.handlers.seed(school, 0), (None, 0))
+    found = jax.jit(jax.vmap(over_seats, (0, None)))(lists, seats[:2])
+    for i, j in np.ndindex(3, 2):
+        assert (found[i, j] == by_matching_package(lists[i], seats[j], priorities[0])).all()
+    assert (numpyro.handlers.seed(school, 0)(lists[1], seats[1]) == found[1, 1]).all()
 
 
 @pytest.mark.slow
