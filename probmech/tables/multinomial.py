@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from probmech.core.numerics import MIN_LOG_SCALE
-from probmech.protocol import Floats
+from probmech.protocol import Floats, Mask
 from probmech.tables.counts import Counts, log_orders
 from probmech.tables.gains import TableGains
 
-WEIGHTS_AT_ONCE = 2**20
+TERMS_AT_ONCE = 2**11  # whose weights at 64 levels stay in the cache
 UNDERFLOWING = 1e-200  # a sum this small may have lost its terms
 
 
@@ -25,10 +26,30 @@ def joint_counts(counts: Sequence[Counts], numbers: np.ndarray) -> tuple[Counts,
     return np.hstack([np.zeros((len(numbers), 0), np.int32), *each]), orders
 
 
+def _runs(values: Floats, errors: Floats) -> tuple[np.ndarray, Mask]:
+    """An order that brings equal rows together, and which rows in it differ from the one before."""
+    order = np.argsort(values @ np.random.default_rng(0).random(values.shape[1]), kind="stable")
+    is_new = np.arange(len(order)) == 0
+    for column in (*values.T, *errors.T):
+        ordered = column.take(order)
+        is_new[1:] |= ordered[1:] != ordered[:-1]
+    return order, is_new
+
+
+class _Block(NamedTuple):
+    """Some terms. Each run of them shares one row of the values and errors."""
+
+    counts: csr_array
+    log_factors: Floats  # (term, 1)
+    runs: csr_array | None  # (run, term), or None if each term is one
+    rows: slice
+
+
 class MultinomialSum:
     """A sum over terms of `exp(log_factor) * product(q[state, cell] ** count) * values`.
 
-    `values` and `errors` have a column for each constraint.
+    `values` and `errors` have a column for each constraint. Most payoffs depend on a summary, such
+    as the highest bid, so the weights of terms with equal rows are added up first.
     """
 
     def __init__(
@@ -39,7 +60,15 @@ class MultinomialSum:
         values: Floats,
         errors: Floats,
     ) -> None:
+        is_new = np.ones(len(values), bool)
+        if len(values) > TERMS_AT_ONCE and values.shape[1] > 1:
+            order, differs = _runs(values, errors)
+            if differs.mean() < 0.5:
+                states, counts, log_factors = states[order], counts[order], log_factors[order]
+                values, errors, is_new = values[order[differs]], errors[order[differs]], differs
         self._log_factors, self._values, self._errors = log_factors, values, errors
+        self._row = is_new.cumsum() - 1
+        self._smallest = UNDERFLOWING * np.maximum(errors.max(0, initial=0), 1)
         self._states = int(states.max(initial=0)) + 1
         # A sparse product never multiplies a count of 0 by the logarithm of an impossible cell.
         terms, cells = counts.nonzero()
@@ -47,22 +76,32 @@ class MultinomialSum:
             (counts[terms, cells] * 1.0, (terms, states[terms] * counts.shape[1] + cells)),
             shape=(len(counts), self._states * counts.shape[1]),
         )
+        self._blocks = [*map(self._block, range(0, len(counts), TERMS_AT_ONCE))]
         self.size = values.size + counts.size
+
+    def _block(self, start: int) -> _Block:
+        some = slice(start, start + TERMS_AT_ONCE)
+        row = self._row[some]
+        counts = self._counts if len(row) == len(self._row) else self._counts[some]
+        runs = None
+        if len(self._values) < len(self._row):
+            runs = csr_array((np.ones(len(row)), (row - row[0], np.arange(len(row)))))
+        return _Block(counts, self._log_factors[some, None], runs, slice(row[0], row[-1] + 1))
 
     def __call__(self, log_cells: Floats) -> tuple[Floats, Floats]:
         """Sums and errors over (level, constraint), from `log_cells` over (level, state, cell)."""
         logs = np.ascontiguousarray(log_cells[:, : self._states].reshape(len(log_cells), -1).T)
         total, error = np.zeros((2, len(log_cells), self._values.shape[1]))
-        step = WEIGHTS_AT_ONCE // len(log_cells)
-        for start in range(0, len(self._values), step):
-            some = slice(start, start + step)
-            weights = self._counts[some] @ logs
-            weights += self._log_factors[some, None]
+        for counts, log_factors, runs, rows in self._blocks:
+            weights = counts @ logs
+            weights += log_factors
             # Numbers near the end of the floats are slow, and `UNDERFLOWING` catches their loss.
             np.exp(np.maximum(weights, MIN_LOG_SCALE, out=weights), out=weights)
-            total += weights.T @ self._values[some]
-            error += weights.T @ self._errors[some]
-        tiny = (error > 0) & (error < UNDERFLOWING * np.maximum(self._errors.max(0, initial=0), 1))
+            if runs is not None:
+                weights = runs @ weights
+            total += weights.T @ self._values[rows]
+            error += weights.T @ self._errors[rows]
+        tiny = (error > 0) & (error < self._smallest)
         for column in np.flatnonzero(tiny.any(0)).tolist():
             at = tiny[:, column]
             total[at, column], error[at, column] = self._rescaled(column, logs[:, at])
@@ -70,11 +109,12 @@ class MultinomialSum:
 
     def _rescaled(self, column: int, logs: Floats) -> tuple[Floats, Floats]:
         """One constraint, with weights relative to the largest among its terms that are not 0."""
-        terms = np.flatnonzero(self._errors[:, column])
+        terms = np.flatnonzero(self._errors[self._row, column])
         weights = self._counts[terms] @ logs + self._log_factors[terms, None]
         scale = np.maximum(weights.max(0), -1e300)
         weights = np.exp(weights - scale) * np.exp(np.maximum(scale, MIN_LOG_SCALE))
-        return self._values[terms, column] @ weights, self._errors[terms, column] @ weights
+        rows = self._row[terms]
+        return self._values[rows, column] @ weights, self._errors[rows, column] @ weights
 
 
 def expected_gains(gains: TableGains) -> MultinomialSum:
