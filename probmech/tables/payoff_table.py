@@ -25,6 +25,7 @@ from probmech.play.own_noise import mean_over_noise
 from probmech.play.symmetry import not_symmetric
 from probmech.protocol import Floats, NotEnumerable
 from probmech.tables.counts import Counts, count_vectors, how_many, lined_up
+from probmech.tables.one_seat import picking_early
 from probmech.tables.profiles import ProfileRunner, profile_of
 from probmech.tables.world_states import Distribution, Values, WorldStates
 
@@ -187,6 +188,7 @@ class Tabulator:
 
     def _runner(self, traced: tuple[ClosedJaxpr, Any], count: int) -> ProfileRunner:
         closed, shapes = traced
+        closed = picking_early(closed, seat=closed.jaxpr.invars[2 * len(self.world.sizes)])
         everyone = sum(self.world.sizes)
         with tracing():
             widths = needed_widths(closed)  # the program will compute in 64 bits throughout
@@ -237,6 +239,11 @@ class Tabulator:
     def programs(self) -> list[Program]:
         return [self.world.program, self._filler.program]
 
+    @cached_property
+    def _reusable(self) -> bool:
+        """A jaxpr does not say what a callback does."""
+        return not any(queries.has_primitive(own.jaxpr, "callback") for own in self.programs)
+
     # All profiles
 
     def table(self, params: Values, bounds: Any, seat: int = 0) -> PayoffTable:
@@ -244,9 +251,7 @@ class Tabulator:
         seat = 0 if self.world.pooled else seat
         numbers = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves((params, bounds))]
         key = *(program.digest for program in self.programs), self.world.pooled, seat, *numbers
-        # A jaxpr does not say what a callback does.
-        reusable = not any(queries.has_primitive(own.jaxpr, "callback") for own in self.programs)
-        known = _KEPT.pop(key, None) if reusable else None
+        known = _KEPT.pop(key, None) if self._reusable else None
         table = _KEPT[key] = known or self._fill(params, bounds, seat)
         while len(_KEPT) > 64 or sum(own.values.size for own in _KEPT.values()) > MAX_ENTRIES:
             _KEPT.popitem(last=False)

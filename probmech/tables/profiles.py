@@ -12,9 +12,10 @@ from probmech.engine.tracing.compile_cache import HEAVY, LIGHT
 from probmech.engine.tracing.program import Program, Screened
 from probmech.engine.tracing.trace_state import TraceState
 
-CALL_WIDTH = 2**21
+# Numbers in the widest array of a call: to stay in the cache, and at most.
+CACHED_WIDTH, CALL_WIDTH = 2**19, 2**21
 LIGHT_WORK = 1e7  # in all calls together
-MIN_BATCH = 16
+MIN_BATCH, FULL_SPEED_BATCH = 16, 128
 
 
 def profile_of(trace: TraceState, length: int) -> Array:
@@ -23,7 +24,9 @@ def profile_of(trace: TraceState, length: int) -> Array:
 
 
 def batch_size(program: Program, count: int) -> int:
-    room = power_of_two_below(CALL_WIDTH / max(queries.widest(program.jaxpr), program.rows))
+    widest = max(queries.widest(program.jaxpr), program.rows)
+    by_cache = max(CACHED_WIDTH / widest, FULL_SPEED_BATCH)
+    room = power_of_two_below(min(by_cache, CALL_WIDTH / widest))
     return min(room, max(1 << (count - 1).bit_length(), MIN_BATCH))
 
 
