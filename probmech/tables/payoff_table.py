@@ -62,6 +62,10 @@ class PayoffTable(NamedTuple):
     counts: list[Counts]
     world: Distribution
 
+    def without_payoffs(self) -> PayoffTable:
+        """For whoever keeps it only for its groups and its world."""
+        return self._replace(values=np.zeros(0), errors=np.zeros(0))
+
     def kind_weights(self, group: Group) -> tuple[Floats, np.ndarray]:
         """Over (state, kind), the probability of each kind of a group's member, and her type."""
         types = self.world.types[group.role][..., group.seats[0] if group.seats else 0]

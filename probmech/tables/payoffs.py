@@ -25,7 +25,7 @@ class ExpectedPayoffs:
     def __init__(
         self, table: PayoffTable, role: int, seat: int, reference: np.ndarray, rounding: float
     ) -> None:
-        self._table = table._replace(values=np.zeros(0), errors=np.zeros(0))
+        self._table = table.without_payoffs()
         self._types = table.world.types[role][..., seat]
         self.shape = len(reference), table.values.shape[2]
         self.opponents = sum(len(group.seats) for group in table.groups)

@@ -6,7 +6,8 @@ with one more faulty member in each.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from probmech.tables.multinomial import MultinomialSum, joint_counts
 from probmech.tables.payoff_table import Group, PayoffTable
 
 MAX_EXTENDED = 2**23  # vectors of all groups together
+FEW_EXTENDED, MAX_KEPT = 2**14, 256  # for so few, this many attacks are kept
 IMPOSSIBLE = -1e200  # stands for log 0, and unlike -inf may be multiplied by a count of 0
 
 
@@ -70,7 +72,7 @@ class Adversary:
     def __init__(
         self, table: PayoffTable, faulty: Sequence[bool], policies: Sequence[Floats | None]
     ) -> None:
-        self.table, self._policies = table, policies
+        self.table, self._policies = table.without_payoffs(), policies
         self.extensions = [
             _extend(group, counts) if is_faulty else Extension(counts, [])
             for group, counts, is_faulty in zip(table.groups, table.counts, faulty, strict=True)
@@ -80,6 +82,18 @@ class Adversary:
         pairs = zip(table.groups, self.extensions, strict=True)
         self.faulty_counts = self._over_groups([e.vectors[:, g.cells :].sum(1) for g, e in pairs])
         self._moving = [k for k, policy in enumerate(policies) if policy is None]
+        self.is_small = len(self.faulty_counts) <= FEW_EXTENDED
+        self._kept: dict[int | bytes, np.ndarray] = {}
+
+    def _remembered(self, key: int | bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """A design asks for one attack again at each corner of its box."""
+        if not self.is_small:
+            return compute()
+        if (found := self._kept.get(key)) is None:
+            if len(self._kept) >= MAX_KEPT:
+                self._kept.clear()
+            found = self._kept[key] = compute()
+        return found
 
     def _over_groups(self, each: Sequence[np.ndarray]) -> np.ndarray:
         """The sums of one entry of each group's, over all extended vectors."""
@@ -121,8 +135,10 @@ class Adversary:
         state, weights = None, np.zeros(0)
         for row, values in enumerate(planned_for.values):
             if state != gain.states[row]:
-                weights = self.log_weights(state := gain.states[row])
-            yield row, weights + gain.log_weights[row], self.choices(values)
+                state = int(gain.states[row])
+                weights = self._remembered(state, partial(self.log_weights, state))
+            entries = self._remembered(values.tobytes(), partial(self.choices, values))
+            yield row, weights + gain.log_weights[row], entries
 
     def expected_gain(self, gain: Gain, planned_for: Gain | None = None) -> MultinomialSum:
         """The mean of `gain` under the attack that is worst for it, or else for `planned_for`.

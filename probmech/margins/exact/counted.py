@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from probmech.core.numerics import weight_rounding
@@ -46,6 +47,7 @@ class Counter:
         ]
         pairs = zip(game.role_games, self.agents, strict=True)
         self.choices = [ChoiceTable(own, agent, params) for own, agent in pairs]
+        self._last_adversary: tuple[object, Adversary | None] = None, None
         values = len(part.contrasts(inputs, part.focal[0], 0.0)) * len(part.focal)
         self.cost = FILLING * tabulator.work * (1 if pooled else len(part.focal))
         if part.faulty:
@@ -60,8 +62,11 @@ class Counter:
     def programs(self) -> list[Program]:
         return [*self.tabulator.programs, *(choices.program for choices in self.choices)]
 
+    def table(self, inputs: Any, seat: int) -> PayoffTable:
+        return self.tabulator.table(inputs["params"], inputs["bounds"], seat)
+
     def gains(self, inputs: Any, seat: int, offset: float) -> TableGains:
-        table = self.tabulator.table(inputs["params"], inputs["bounds"], seat)
+        table = self.table(inputs, seat)
         coarse = [self.tabulator.world.program, *(own.program for own in self.choices)]
         rounding = weight_rounding(any(program.single_precision for program in coarse))
         rounding *= max(sum(self.tabulator.world.sizes) / 250, 1)  # errors add up over the agents
@@ -82,7 +87,15 @@ class Counter:
             return moving(group) if moving else None
 
         faulty = [self.faulty[group.role] for group in table.groups]
-        return Adversary(table, faulty, [*map(honest, table.groups)])
+        policies = [*map(honest, table.groups)]
+        arrays = jax.tree.leaves((table.world, policies))
+        key = table.groups, [own is None for own in policies], [own.tobytes() for own in arrays]
+        known_for, known = self._last_adversary
+        if known and known_for == key:  # it does not depend on the payoffs
+            return known
+        found = Adversary(table, faulty, policies)
+        self._last_adversary = key, found if found.is_small else None
+        return found
 
 
 class _Seat(NamedTuple):
@@ -136,7 +149,7 @@ class CountedMeans:
         counter, inputs = self._counter, self._inputs[setting]
         gains = counter.gains(inputs, seat, self._offsets[setting])
         table, rows = gains.table, [gains.rows(k) for k in range(len(gains))]
-        light = table._replace(values=np.zeros(0), errors=np.zeros(0))
+        light = table.without_payoffs()
         absent = [not len(states) for states, _ in rows]
         if not counter.part.faulty:
             return _Seat(light, table.groups, [expected_gains(gains)], absent)

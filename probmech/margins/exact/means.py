@@ -68,7 +68,7 @@ def choose_method(
             continue
         try:
             if isinstance(method, Counter):  # filling the table shows whether it applies
-                method.gains(inputs, method.part.focal[0], 0.0)
+                method.table(inputs, method.part.focal[0])
         except NotEnumerable as reason:
             reasons.append(str(reason))
         else:
