@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
 from probmech.core.numerics import MIN_LOG_SCALE
@@ -13,6 +14,7 @@ from probmech.tables.counts import Counts, log_orders
 from probmech.tables.gains import TableGains
 
 TERMS_AT_ONCE = 2**11  # whose weights at 64 levels stay in the cache
+MAX_JOINED = 2**12  # values, zeros included
 UNDERFLOWING = 1e-200  # a sum this small may have lost its terms
 
 
@@ -24,6 +26,25 @@ def joint_counts(counts: Sequence[Counts], numbers: np.ndarray) -> tuple[Counts,
     for own in each if len(numbers) else ():
         orders += log_orders(own)
     return np.hstack([np.zeros((len(numbers), 0), np.int32), *each]), orders
+
+
+class Terms(NamedTuple):
+    """The arguments of a `MultinomialSum`."""
+
+    states: np.ndarray
+    counts: Counts
+    log_factors: Floats
+    values: Floats
+    errors: Floats
+
+
+def sums_of(each: Sequence[Terms]) -> list[MultinomialSum]:
+    """Sums whose columns are those of `each`, in order. Small ones are joined, to save calls."""
+    if not 0 < sum(len(own.states) for own in each) * len(each) <= MAX_JOINED:
+        return [MultinomialSum(*own) for own in each]
+    states, counts, log_factors, values, errors = zip(*each, strict=True)
+    joined = np.concatenate(states), np.concatenate(counts), np.concatenate(log_factors)
+    return [MultinomialSum(*joined, block_diag(*values), block_diag(*errors))]
 
 
 def _runs(values: Floats, errors: Floats) -> tuple[np.ndarray, Mask]:

@@ -15,7 +15,7 @@ import numpy as np
 from probmech.protocol import Floats, NotEnumerable
 from probmech.tables.counts import Counts, how_many, log_of, log_orders
 from probmech.tables.gains import Gain
-from probmech.tables.multinomial import MultinomialSum, joint_counts
+from probmech.tables.multinomial import Terms, joint_counts
 from probmech.tables.payoff_table import Group, PayoffTable
 
 MAX_EXTENDED = 2**23  # vectors of all groups together
@@ -140,7 +140,7 @@ class Adversary:
             entries = self._remembered(values.tobytes(), partial(self.choices, values))
             yield row, weights + gain.log_weights[row], entries
 
-    def expected_gain(self, gain: Gain, planned_for: Gain | None = None) -> MultinomialSum:
+    def expected_gain(self, gain: Gain, planned_for: Gain | None = None) -> Terms:
         """The mean of `gain` under the attack that is worst for it, or else for `planned_for`.
 
         Its cells are those of the groups whose policy depends on the level, and then two more: of
@@ -169,4 +169,4 @@ class Adversary:
         counts, _ = joint_counts([self.table.counts[k] for k in self._moving], number_moving)
         counts = np.column_stack([counts, faulty, self.at_risk - faulty])
         values, errors = sums[:, state, number, None]
-        return MultinomialSum(state, counts, scales[state, number], values, errors)
+        return Terms(state, counts, scales[state, number], values, errors)

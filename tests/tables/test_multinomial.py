@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from probmech.tables.counts import count_vectors, log_orders
-from probmech.tables.multinomial import MultinomialSum
+from probmech.tables.multinomial import MultinomialSum, Terms, sums_of
 
 AGENTS = 30
 COUNTS = count_vectors(AGENTS, 4)  # several blocks of them
@@ -33,3 +33,16 @@ def test_a_mean_that_underflows_keeps_its_sign():
     total, error = summed(values, abs(values) * 1e-12, np.array([[1e-30, 0.5, 0.25, 0.25]]))
     assert (np.sign(total) == [-1, 1]).all()
     assert (abs(total) > error).all()
+
+
+@pytest.mark.parametrize("sizes", [(0, 0), (3, 0, 5), (0, 1), (4000, 0, 7)])
+def test_joined_sums_keep_their_columns(sizes):
+    def terms(counts):
+        values, orders = counts[:, 3:] + 1.0, log_orders(COUNTS)[: len(counts)]
+        return Terms(np.zeros(len(counts), int), counts, orders, values, values)
+
+    cells = np.array([0.7, 0.1, 0.1, 0.1])
+    sums = sums_of([terms(COUNTS[:size]) for size in sizes])
+    found = np.hstack([own(np.log(cells)[None, None])[0] for own in sums])
+    each = stats.multinomial.pmf(COUNTS, AGENTS, cells) * (COUNTS[:, 3] + 1)
+    assert found[0] == pytest.approx([each[:size].sum() for size in sizes], rel=1e-10)

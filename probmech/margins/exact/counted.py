@@ -20,7 +20,7 @@ from probmech.play.constraint_filter import treats_all_alike
 from probmech.protocol import Floats, NotEnumerable
 from probmech.tables.counts import log_of
 from probmech.tables.gains import TableGains
-from probmech.tables.multinomial import MultinomialSum, expected_gains
+from probmech.tables.multinomial import MultinomialSum, expected_gains, sums_of
 from probmech.tables.payoff_table import MAX_ENTRIES, Group, PayoffTable, Tabulator
 from probmech.tables.world_states import WorldStates
 from probmech.tables.worst_case import Adversary, extended_size
@@ -155,12 +155,12 @@ class CountedMeans:
             return _Seat(light, table.groups, [expected_gains(gains)], absent)
         adversary = counter.adversary(table, Params(inputs["params"]))
         plan = self._planned_for and counter.gains(self._planned_for, seat, self._offsets[setting])
-        sums = [
+        terms = [
             adversary.expected_gain(gains.in_rows(k, own), plan.in_rows(k, own) if plan else None)
             for k, own in enumerate(rows)
         ]
         moving = [group for group in table.groups if counter.agents[group.role] is not rational]
-        return _Seat(light, moving, sums, absent)
+        return _Seat(light, moving, sums_of(terms), absent)
 
     def _at(self, setting: int, seat: _Seat, levels: Floats) -> Floats:
         """Means and errors, over (level, constraint)."""
