@@ -245,7 +245,7 @@ def _propose(
     def written(table: jax.Array, row: jax.Array, value: jax.Array) -> jax.Array:
         return table.at[cell(row)].set(value.ravel(), **_AS_GIVEN)
 
-    def zeros(rows: int, dtype: type = jnp.int32) -> jax.Array:
+    def zeros(rows: int, dtype: Any = jnp.int32) -> jax.Array:
         return jnp.zeros(rows * markets, dtype)
 
     positions = written(zeros(count), queue, _count_to(count).repeat(markets))

@@ -13,7 +13,8 @@ from probmech.protocol import Floats, Mask
 from probmech.tables.counts import Counts, log_orders
 from probmech.tables.gains import TableGains
 
-TERMS_AT_ONCE = 2**11  # whose weights at 64 levels stay in the cache
+TERMS_AT_ONCE, LEVELS_AT_ONCE = 2**14, 64  # BLAS threads spin after each of many small products
+FEW_TERMS = 2**11  # not worth looking for equal ones
 MAX_JOINED = 2**12  # values, zeros included
 UNDERFLOWING = 1e-200  # a sum this small may have lost its terms
 
@@ -49,7 +50,8 @@ def sums_of(each: Sequence[Terms]) -> list[MultinomialSum]:
 
 def _runs(values: Floats, errors: Floats) -> tuple[np.ndarray, Mask]:
     """An order that brings equal rows together, and which rows in it differ from the one before."""
-    order = np.argsort(values @ np.random.default_rng(0).random(values.shape[1]), kind="stable")
+    mixture = np.random.default_rng(0).random(values.shape[1:])
+    order = np.argsort(values @ mixture, kind="stable")
     is_new = np.arange(len(order)) == 0
     for column in (*values.T, *errors.T):
         ordered = column.take(order)
@@ -82,7 +84,7 @@ class MultinomialSum:
         errors: Floats,
     ) -> None:
         is_new = np.ones(len(values), bool)
-        if len(values) > TERMS_AT_ONCE and values.shape[1] > 1:
+        if len(values) > FEW_TERMS and values.shape[1] > 1:
             order, differs = _runs(values, errors)
             if differs.mean() < 0.5:
                 states, counts, log_factors = states[order], counts[order], log_factors[order]
@@ -111,6 +113,10 @@ class MultinomialSum:
 
     def __call__(self, log_cells: Floats) -> tuple[Floats, Floats]:
         """Sums and errors over (level, constraint), from `log_cells` over (level, state, cell)."""
+        if len(log_cells) > LEVELS_AT_ONCE:
+            parts = np.array_split(log_cells, -(-len(log_cells) // LEVELS_AT_ONCE))
+            total, error = np.concatenate([self(part) for part in parts], axis=1)
+            return total, error
         logs = np.ascontiguousarray(log_cells[:, : self._states].reshape(len(log_cells), -1).T)
         total, error = np.zeros((2, len(log_cells), self._values.shape[1]))
         for counts, log_factors, runs, rows in self._blocks:

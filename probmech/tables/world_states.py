@@ -47,6 +47,8 @@ def _bases(requests: Sequence[NoiseRequest], skipped_axes: int) -> list[int]:
 
 
 class WorldStates:
+    sizes: list[int]  # of the roles, known once the world is traced
+
     def __init__(self, game: Game, params: Values, pooled: bool) -> None:
         self.game, self.pooled = game.of_role(None), pooled
         for own in game.role_games:

@@ -7,7 +7,7 @@ from scipy import stats
 from probmech.tables.counts import count_vectors, log_orders
 from probmech.tables.multinomial import MultinomialSum, Terms, sums_of
 
-AGENTS = 30
+AGENTS = 48
 COUNTS = count_vectors(AGENTS, 4)  # several blocks of them
 
 
@@ -22,7 +22,7 @@ def test_terms_with_equal_values_are_weighed_together(distinct):
     values = rng.normal(size=(distinct, 3))[rng.integers(distinct, size=len(COUNTS))]
     values[:, 2] = 1e-40 * (COUNTS[:, 0] > 12)  # too small to tell rows apart in a sum
     errors = abs(values) * (1 + (COUNTS[:, 1:2] > 10))
-    cells = rng.dirichlet(np.ones(4), 5)
+    cells = rng.dirichlet(np.ones(4), 70)
     weights = stats.multinomial.pmf(COUNTS, AGENTS, cells[:, None])
     found = summed(values, errors, cells)
     np.testing.assert_allclose(found, [weights @ values, weights @ errors], rtol=1e-10)
