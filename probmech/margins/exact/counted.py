@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from probmech.core.numerics import weight_rounding
@@ -19,7 +20,7 @@ from probmech.play.constraint_filter import treats_all_alike
 from probmech.protocol import Floats, NotEnumerable
 from probmech.tables.counts import log_of
 from probmech.tables.gains import TableGains
-from probmech.tables.multinomial import MultinomialSum, expected_gains
+from probmech.tables.multinomial import MultinomialSum, expected_gains, sums_of
 from probmech.tables.payoff_table import MAX_ENTRIES, Group, PayoffTable, Tabulator
 from probmech.tables.world_states import WorldStates
 from probmech.tables.worst_case import Adversary, extended_size
@@ -46,6 +47,7 @@ class Counter:
         ]
         pairs = zip(game.role_games, self.agents, strict=True)
         self.choices = [ChoiceTable(own, agent, params) for own, agent in pairs]
+        self._last_adversary: tuple[object, Adversary | None] = None, None
         values = len(part.contrasts(inputs, part.focal[0], 0.0)) * len(part.focal)
         self.cost = FILLING * tabulator.work * (1 if pooled else len(part.focal))
         if part.faulty:
@@ -60,8 +62,11 @@ class Counter:
     def programs(self) -> list[Program]:
         return [*self.tabulator.programs, *(choices.program for choices in self.choices)]
 
+    def table(self, inputs: Any, seat: int) -> PayoffTable:
+        return self.tabulator.table(inputs["params"], inputs["bounds"], seat)
+
     def gains(self, inputs: Any, seat: int, offset: float) -> TableGains:
-        table = self.tabulator.table(inputs["params"], inputs["bounds"], seat)
+        table = self.table(inputs, seat)
         coarse = [self.tabulator.world.program, *(own.program for own in self.choices)]
         rounding = weight_rounding(any(program.single_precision for program in coarse))
         rounding *= max(sum(self.tabulator.world.sizes) / 250, 1)  # errors add up over the agents
@@ -82,7 +87,15 @@ class Counter:
             return moving(group) if moving else None
 
         faulty = [self.faulty[group.role] for group in table.groups]
-        return Adversary(table, faulty, [*map(honest, table.groups)])
+        policies = [*map(honest, table.groups)]
+        arrays = jax.tree.leaves((table.world, policies))
+        key = table.groups, [own is None for own in policies], [own.tobytes() for own in arrays]
+        known_for, known = self._last_adversary
+        if known and known_for == key:  # it does not depend on the payoffs
+            return known
+        found = Adversary(table, faulty, policies)
+        self._last_adversary = key, found if found.is_small else None
+        return found
 
 
 class _Seat(NamedTuple):
@@ -136,18 +149,18 @@ class CountedMeans:
         counter, inputs = self._counter, self._inputs[setting]
         gains = counter.gains(inputs, seat, self._offsets[setting])
         table, rows = gains.table, [gains.rows(k) for k in range(len(gains))]
-        light = table._replace(values=np.zeros(0), errors=np.zeros(0))
+        light = table.without_payoffs()
         absent = [not len(states) for states, _ in rows]
         if not counter.part.faulty:
             return _Seat(light, table.groups, [expected_gains(gains)], absent)
         adversary = counter.adversary(table, Params(inputs["params"]))
         plan = self._planned_for and counter.gains(self._planned_for, seat, self._offsets[setting])
-        sums = [
+        terms = [
             adversary.expected_gain(gains.in_rows(k, own), plan.in_rows(k, own) if plan else None)
             for k, own in enumerate(rows)
         ]
         moving = [group for group in table.groups if counter.agents[group.role] is not rational]
-        return _Seat(light, moving, sums, absent)
+        return _Seat(light, moving, sums_of(terms), absent)
 
     def _at(self, setting: int, seat: _Seat, levels: Floats) -> Floats:
         """Means and errors, over (level, constraint)."""
