@@ -168,7 +168,8 @@ class Enumerator:
         span = min(self.states, room)
 
         def kernel(levels: Array, tables: Tables, inputs: Any, shift: Shift, start: Array) -> Any:
-            over_levels = jax.vmap(partial(self._sum, careful), in_axes=(0, 0, None, None, None))
+            one: Callable[..., Any] = partial(self._sum, careful)
+            over_levels = jax.vmap(one, in_axes=(0, 0, None, None, None))
             settings, states = (levels, tables, inputs, shift), start + jnp.arange(span)
             if len(levels) > 1:
                 return jax.vmap(over_levels, in_axes=(0, 0, 0, 0, None))(*settings, states)

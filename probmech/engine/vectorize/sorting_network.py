@@ -32,4 +32,4 @@ def in_order(keys: Array) -> Array:
         return lax.optimization_barrier(jnp.where((keys < rivals) == is_low, keys, rivals)), None
 
     # Two layers a round write to two buffers in turn, so that nothing is copied.
-    return lax.scan(exchange, keys, layers(len(keys)).copy(), unroll=2)[0]
+    return lax.scan(exchange, keys, jnp.array(layers(len(keys))), unroll=2)[0]
