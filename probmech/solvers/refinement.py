@@ -46,7 +46,7 @@ class Blur(NamedTuple):
     """What the policies' errors do to a bracket."""
 
     widening: float  # roughly
-    noise: float = 0.0  # about the width that a solver reaches anyway, times the root of its draws
+    reach: float = 0.0  # about the least width of a bracket, times the root of the solver's draws
     earliest: float = 1.0  # where a mean jumps below 0, the levels between which it may truly do so
     latest: float = 0.0
 
@@ -160,16 +160,21 @@ class Pilot:
         if jumps:
             self._rivals = [*self._rivals, self._margin.hesitant()]
             self._read = cache(self._reading)
-        lower, upper = self.lower(safe, grid, width), self.upper(level, binding, grid, width) or 1.0
+        lower, found = self.lower(safe, grid, width), self.upper(level, binding, grid, width)
+        upper = 1.0 if found is None else found
+        # A solver must also get through the flat part before a step.
+        overall = abs(self._means(None, level / 2, size)[0][binding] - below) / max(
+            level / 2, width
+        )
+        slope = max(min(abs(before - after) / width, overall), 1e-300)
+        reach = SOLVERS_ERRORS * self._read(level, size).noise[binding] * np.sqrt(size) / slope
         if not jumps:
-            slope = max(abs(before - after) / (around[-1] - around[0]), 1e-300)
-            error = self._read(level, size).noise[binding] * np.sqrt(size) / slope
-            return Blur(safe - lower + upper - level, SOLVERS_ERRORS * error)
+            return Blur(safe - lower + upper - level, reach)
         # A policy keeps a tie until a lead is sure, so every estimate switches on one side of the
         # truth. How far shows in how much further a more hesitant one is out.
         earliest = max(min(lower, safe - REACH_BACK * (upper - safe)), 0.0)
         latest = min(max(upper, level + REACH_BACK * (safe - lower)), 1.0)
-        return Blur(latest - earliest, 0.0, earliest, latest)
+        return Blur(latest - earliest, reach, earliest, latest)
 
 
 class Prepared(NamedTuple):
@@ -201,7 +206,7 @@ def prepare(margin: Margin, grid: Floats, request: Request, seed: int, number: i
         share = blur.widening / width
         # A finer sample does not settle a choice between branches that are exactly tied.
         is_hopeless = share > 10 and found.doubt(levels[-2], lasting=True)
-        is_enough = blur.widening <= MAX_BLUR * max(width, blur.noise / np.sqrt(request.max_draws))
+        is_enough = blur.widening <= MAX_BLUR * max(width, blur.reach / np.sqrt(request.max_draws))
         if is_enough or is_hopeless or (refined := found.refined()) is None:
             room = min(ROOM * own.searches + share, MAX_ROOM)
             return Prepared(found, pilot, levels, own.searches, own.estimated, room, blur)
