@@ -147,7 +147,7 @@ def _degrees(problem: Problem) -> list[float]:
         raise NotAffine("some parameters are whole numbers")
     moving = [name for name, free in box.split(box.free.astype(float)).items() if free.any()]
     if not all(map(problem.is_exact, margins)):
-        hint = ' (in a finite game, try symmetric=True or method="exact")'
+        hint = ' (a finite game can be exact with method="exact", a large one if it is symmetric)'
         raise NotAffine("a margin is sampled" + hint * (problem.request.method == "auto"))
     degrees = [degree_in(margin, moving) for margin in margins]
     if max(degrees) == math.inf:

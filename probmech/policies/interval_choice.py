@@ -15,6 +15,8 @@ from probmech.policies.peaks import Peaks, best_places, find_peaks
 from probmech.protocol import Floats, Mask, ModelError
 from probmech.tables.terrain import lattice
 
+SHRUNK = 1e-9  # a rival's cells in a box, as a share of their widths
+
 
 class Mixable(Pieces):
     """A mixture lists its parts in turn. One quantile then picks the same part in every row."""
@@ -64,7 +66,10 @@ class IntervalChoice:
     flagged = True
     missed = Missed()
 
-    def __init__(self, space: Interval, nodes: list[Floats], desired_actions: Floats) -> None:
+    def __init__(
+        self, space: Interval, nodes: list[Floats], desired_actions: Floats, is_rival: bool = False
+    ) -> None:
+        self._is_rival = is_rival
         self.space, self.nodes, self._sides = space, nodes, sides_of(space)
         self.desired_at, self._pure = desired_actions.mean(1), desired_actions.shape[1] == 1
         self.desired_range = np.hstack([desired_actions.min(1), desired_actions.max(1)])
@@ -115,6 +120,12 @@ class IntervalChoice:
         if not self.space.shape:
             return _exponential(self.nodes[0], logs)
         low, width = self._cells()
+        if self._is_rival:
+            # A cell may straddle a jump that no node follows, and so may those of any other grid.
+            # Play that stays beside the nodes shows what comes of that.
+            mass = np.exp(logs - logs.max(1, keepdims=True)) * width.prod(1)
+            nodes = lattice(self.nodes, (self._sides,))
+            return pieces(mass, nodes + SHRUNK * (low - nodes), SHRUNK * width)
         logs = logs.reshape(-1, *map(len, self.nodes))
         for side, (own, edges) in enumerate(zip(self.nodes, self._edges, strict=True)):
             # A node lies off the middle of its cell, so the density is interpolated to there.

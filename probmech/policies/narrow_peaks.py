@@ -13,18 +13,22 @@ import numpy as np
 from probmech.engine.execution.sampler import child
 from probmech.policies.sampling import Sampling, TablesFor
 from probmech.policies.situation import Beliefs
-from probmech.protocol import Floats
-from probmech.tables.spikes import Spike, find_spikes, outline
+from probmech.protocol import Floats, ModelError
+from probmech.tables.spikes import MAX_SPIKES, Spike, find_spikes, most_for_a_type, outline
 
 # As shares of an interval. Every grid meets a wider peak; the finest ones do, and err unalike.
 WIDE, RESOLVED = 1 / 32, 1 / 256
-FIRST_TOLERANCE, MAX_NODES = 0.02, 2048  # of an outline, as a share of its height; in all of them
+FIRST_TOLERANCE, MAX_NODES = 0.02, 4096  # of an outline, as a share of its height; in all of them
 MAX_FRUITLESS = 8  # searches, which by then have covered beliefs from one end to the other
 NEAR = 3  # spacings of an even grid
 REFUSAL = (
     "For the type {type} the utility has a narrow peak at the action {top}, which the grids of a "
     "strategic agent cannot follow: it moves with the type or with beliefs, or lies in a box. List "
     "the types or the actions in a pb.Finite, or measure actions from the peak, or widen it."
+)
+TOO_MANY = (
+    f"The utility has more than {MAX_SPIKES} narrow peaks, or {MAX_NODES:,} nodes would not trace "
+    "them, so a strategic agent cannot weigh them all. List the actions in a pb.Finite."
 )
 
 
@@ -68,10 +72,14 @@ class NarrowPeaks:
             shared = 0.0, sampling.tables(beliefs, table_for), beliefs.params.copy()
             landmarks = partial(sampling.landmarks(beliefs), shared, terrain, self._seed)
             gains = partial(self._gains, beliefs, table_for)
+            found = find_spikes(gains, landmarks, terrain, self._types, listed)
+            if most_for_a_type(found) > MAX_SPIKES:
+                raise ModelError(TOO_MANY)
+            span = np.inf if terrain.space.shape else terrain.high[0] - terrain.low[0]
             sampling.spikes[key] = [
                 own._replace(is_fixed=own.is_fixed or listed)
-                for own in find_spikes(gains, landmarks, terrain, self._types, listed)
-                if terrain.space.shape or own.width < (WIDE if own.is_fixed or listed else RESOLVED)
+                for own in found
+                if own.width < span * (WIDE if own.is_fixed or listed else RESOLVED)
             ]
         return sampling.spikes[key]
 
@@ -83,8 +91,10 @@ class NarrowPeaks:
             partial(self._gains, beliefs, table_for),
         )
         for spike in () if self._terrain.space.shape else spikes:
-            if spike.is_fixed and len(nodes) < MAX_NODES:
+            if spike.is_fixed:
                 nodes = np.union1d(nodes, outline(gains, spike, self._tolerance))
+            if len(nodes) > MAX_NODES:
+                raise ModelError(TOO_MANY)
         return spikes, nodes
 
     def missed(

@@ -173,7 +173,8 @@ class RoleGrid:
         actions = played.reshape(-1, played.shape[2], sides_of(space)) * 1.0
         if self._even_step is not None:
             return IntervalChoice(space, _even(space, self._action_count), actions)
-        return IntervalChoice(space, [np.zeros(0)] * sides_of(space), actions)
+        is_rival = self._checks is not None and self._checks > self._step
+        return IntervalChoice(space, [np.zeros(0)] * sides_of(space), actions, is_rival)
 
     @cached_property
     def even_spaces(self) -> list[Any]:

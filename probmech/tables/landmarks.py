@@ -26,7 +26,7 @@ from probmech.protocol import Floats
 from probmech.tables.terrain import Terrain
 
 POINTS, MAX_LINES = 16, 128  # on a line, and lines in a call
-SCAN_LINES = 4
+JITTER = 0.4  # of the spacing, lest a scan keep step with a periodic gap
 SAMPLES, LEAST_DRAWS = 256, 16  # in all, and for each type
 SIFTING, ROUNDS = 4, 22  # each narrows a landmark 7.5 times; the first ones weed out coincidences
 
@@ -92,10 +92,12 @@ class Landmarks:
         types: np.ndarray,
         bases: Floats,
         side: int,
+        scanned: int,
     ) -> list[Floats]:
         """For each type, those on the line along `side` through its base. The line's ends count.
 
-        `shared` is the level, the policies' tables and the parameters.
+        `shared` is the level, the policies' tables and the parameters. `scanned` is a number of
+        points, a multiple of `POINTS`.
         """
         ends = terrain.low[side], terrain.high[side]
         draws = max(SAMPLES // len(types), LEAST_DRAWS) if self._noise.rows else 1
@@ -123,10 +125,18 @@ class Landmarks:
         def chunks(length: int) -> list[np.ndarray]:
             return np.split(np.arange(length), range(self._lines, length, self._lines))
 
-        scan, found = np.linspace(*ends, SCAN_LINES * POINTS), []
-        for samples in chunks(count):
-            each = np.broadcast_to(scan.reshape(-1, 1, POINTS), (SCAN_LINES, len(samples), POINTS))
-            line, gap, at = _dips(np.concatenate([gaps_at(samples, own) for own in each], 2))
+        jitter = np.random.default_rng(seed).uniform(-JITTER, JITTER, scanned - 2)
+        steps, found = np.arange(scanned) + np.pad(jitter, 1), []
+        scan = np.interp(steps, [0, scanned - 1], ends)
+        pieces = scan.reshape(-1, POINTS)
+        at_once = max(self._lines // len(pieces), 1)
+        for samples in np.split(np.arange(count), range(at_once, count, at_once)):
+            whose, points = samples.repeat(len(pieces)), np.tile(pieces, (len(samples), 1))
+            values = np.concatenate(
+                [gaps_at(whose[own], points[own]) for own in chunks(len(whose))]
+            )
+            values = values.reshape(len(samples), len(pieces), values.shape[1], POINTS)
+            line, gap, at = _dips(values.swapaxes(1, 2).reshape(len(samples), -1, scanned))
             found.append((samples[line], gap, scan[np.maximum(at - 1, 0)], scan[at + 1]))
         tracks = Tracks(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -6,6 +6,7 @@ beats the rungs at that distance by more than the utility changes over the next 
 A jump, a kink and a smooth peak all fail that test at every distance.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,36 +22,60 @@ RUNGS = 2.0 ** -np.r_[1:12, 12:49:4]  # as shares of the range, and a last one a
 BEYOND = 3  # rungs
 SURE = 3  # standard errors
 MAX_TYPES, MAX_TYPES_IN_BOX, MAX_CORNERS = 16, 4, 512
+SCANS, POINTS_PER_SPIKE = (64, 512, 4096), 16  # a scan with fewer points may have passed some by
+MAX_SPIKES = SCANS[-1] // POINTS_PER_SPIKE
 PARTS, MAX_REFINEMENTS = 8, 6  # of a cell of an outline
 
 # Types, actions over (action, side), and a number of replicates -> (replicate, agent, type, action)
 GainsAt = Callable[[np.ndarray, Floats, int], Floats]
-LandmarksOf = Callable[[np.ndarray, Floats, int], list[Floats]]  # types, bases, side
+LandmarksOf = Callable[[np.ndarray, Floats, int, int], list[Floats]]  # types, bases, side, points
 
 
 class Spike(NamedTuple):
     own_type: np.ndarray
     side: int
+    is_fixed: bool  # whether its landmark is another type's too
     top: Floats  # the best action that was seen on it
     foot: Floats  # the better of the two actions beside it
     ladder: Floats  # along the side, from foot to foot
-    width: float  # at half its height, as a share of the range; 0 for a single action
-    is_fixed: bool  # whether its landmark is another type's too
+    reach: Floats  # the nearest rungs, on either side, that are below half its height
+    width: float  # the least that it has at that height; 0 for a single action
 
 
 def find_spikes(
     gains_at: GainsAt, landmarks_of: LandmarksOf, terrain: Terrain, types: np.ndarray, all_: bool
 ) -> list[Spike]:
     """Landmarks are sought for a spread of the `types`, or for `all_` of them."""
+    for points in SCANS:
+        found = _in_one_scan(gains_at, landmarks_of, terrain, types, all_, points)
+        if most_for_a_type(found) * POINTS_PER_SPIKE <= points:
+            break
+    return found
+
+
+def most_for_a_type(spikes: list[Spike]) -> int:
+    """Those that stay where they are count for every type."""
+    moving = Counter(own.own_type.tobytes() for own in spikes if not own.is_fixed)
+    return sum(own.is_fixed for own in spikes) + max(moving.values(), default=0)
+
+
+def _in_one_scan(
+    gains_at: GainsAt,
+    landmarks_of: LandmarksOf,
+    terrain: Terrain,
+    types: np.ndarray,
+    all_: bool,
+    points: int,
+) -> list[Spike]:
     sides = range(len(terrain.low))
     most = len(types) if all_ else MAX_TYPES if len(sides) == 1 else MAX_TYPES_IN_BOX
     some = types[np.unique(spaced(len(types), most))]
     bases = np.tile(terrain.centre, (len(some), 1))
-    marks = [landmarks_of(some, bases, side) for side in sides]
+    marks = [landmarks_of(some, bases, side, points) for side in sides]
     if len(sides) > 1:
         each = zip(some, bases, zip(*marks, strict=True), strict=True)
         bases = np.array([_best_corner(gains_at, *own) for own in each])
-        marks = [landmarks_of(some, bases, side) for side in sides]
+        marks = [landmarks_of(some, bases, side, points) for side in sides]
     found = []
     for side, own in enumerate(marks):
         starts = np.repeat(bases, [*map(len, own)], 0)
@@ -88,26 +113,36 @@ def _climb(
 
     leads = np.stack([_lead(gains, rung) for rung in range(BEYOND, len(rungs))], 2)
     leads[leads <= 1e-9 * np.nanmax(abs(gains), (1, 2), keepdims=True)] = 0
-    found = []
+    by_row: dict[int, list[Spike]] = defaultdict(list)
     for start in np.flatnonzero(leads.any((0, 2))):
-        row, rung = np.unravel_index(leads[:, start].argmax(), leads[:, start].shape)
-        agent, own_type = row // len(types), types[row % len(types)]
-        within = slice(BEYOND + rung, -BEYOND - rung)
-        # Single draws make little spikes too, which more draws smooth away.
-        again = gains_at(own_type[None], actions[start], REPLICATES)[:, agent, 0]
-        mean = np.where(inside[start], again.mean(0), np.nan)
-        own, places = np.nan_to_num(mean[within], nan=-np.inf), actions[start, within]
-        foot = 0 if own[0] > own[-1] else -1
-        error = standard_error(again[:, within][:, own.argmax()] - again[:, within][:, foot])
-        if _lead(mean, BEYOND + int(rung)) <= SURE * error:
+        row, rung = divmod(int(leads[:, start].argmax()), leads.shape[2])
+        rung, (agent, own_type) = BEYOND + rung, divmod(row, len(types))
+        # A window has a landmark at each edge, and one in the middle.
+        top = ladders[start, rung + np.nanargmax(gains[row, start, rung:-rung])]
+        if any(own.reach[0] < top < own.reach[1] for own in by_row[row]):
             continue
-        above = places[own > (own.max() + own[foot]) / 2, side]
-        width = np.ptp(above) / (high - low) if np.ptp(above) > 2 * rounding else 0.0
-        ladder = np.unique(places[:, side])
-        found.append(
-            Spike(own_type, side, places[own.argmax()], places[foot], ladder, width, fixed)
-        )
-    return found
+        # Single draws make little spikes too, which more draws smooth away.
+        again = gains_at(types[own_type, None], actions[start], REPLICATES)[:, agent, 0]
+        again = np.where(inside[start], again, np.nan)
+        if spike := _measured(again, actions[start], rung, side, rounding):
+            by_row[row].append(Spike(types[own_type], side, fixed, *spike))
+    return [spike for own in by_row.values() for spike in own]
+
+
+def _measured(
+    gains: Floats, actions: Floats, rung: int, side: int, rounding: float
+) -> tuple[Floats, Floats, Floats, Floats, float] | None:
+    """The last fields of a `Spike`, if a ladder's replicates surely pass the test at `rung`."""
+    lead, gains, actions = _lead(gains.mean(0), rung), gains[:, rung:-rung], actions[rung:-rung]
+    mean, places = np.nan_to_num(gains.mean(0), nan=-np.inf), actions[:, side]
+    top, foot = mean.argmax(), 0 if mean[0] > mean[-1] else -1
+    if not lead > SURE * standard_error(gains[:, top] - gains[:, foot]):
+        return None
+    lows = np.flatnonzero(mean <= (mean[top] + mean[foot]) / 2)
+    before, after = lows[lows < top][-1], lows[lows > top][0]
+    width = places[after - 1] - places[before + 1]
+    reach, ladder = places[[before, after]], np.unique(places)
+    return actions[top], actions[foot], ladder, reach, width if width > 2 * rounding else 0.0
 
 
 def _lead(gains: Floats, rung: int) -> Floats:

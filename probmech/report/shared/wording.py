@@ -27,8 +27,8 @@ ADVICE = {
     ),
     "approximation": (
         "Strategic agents' estimated policies, or the search for deviations, leave the bracket "
-        "wider than asked. Finite types and actions make both exact; a larger epsilon makes their "
-        "errors matter less."
+        "wider than asked. Finite types and actions make both exact. For incentives, a larger "
+        "epsilon makes their errors matter less."
     ),
     "depth": (
         "CABS ran all of its steps without reaching the width. Call pb.cabs with a larger depth= "
