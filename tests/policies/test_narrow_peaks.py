@@ -135,6 +135,27 @@ def test_a_logit_density_ignores_a_single_action(place):
     np.testing.assert_allclose(with_bonus, without, atol=0.01)
 
 
+def on_ticks(count):
+    return lambda _, actions: 1.0 * (abs(actions * count - jnp.round(actions * count)) < 0.005)
+
+
+def test_a_logit_density_weighs_every_one_of_many_peaks():
+    ticks = game(on_ticks(63)).replace(utility=on_ticks(63))
+    margin = pb.performance_margin(
+        ticks,
+        agents.logit_response(),
+        lambda own, actions: on_ticks(63)(own, actions).mean(),
+        threshold=0.5,
+        bounds=(0, 1),
+    )
+    assert_covers(pb.robustness(margin, delta=1e-3), 1 / (1 + np.log(99)))
+
+
+def test_too_many_peaks_are_refused():
+    with pytest.raises(pb.ModelError, match="more than 256 narrow peaks"):
+        pb.action_probs(game(on_ticks(1000)).replace(utility=on_ticks(1000)), THINKERS, 0.5)
+
+
 def moving(own, actions):
     return 1.0 * (abs(actions - 0.6 - 0.3 * own**2) < W)
 
@@ -179,6 +200,22 @@ def spot(actions):
 def test_a_bonus_in_a_box_is_refused():
     with pytest.raises(pb.ModelError, match=r"narrow peak at the action \[0.7.*, 0.4"):
         robustness(in_a_box(spot), THINKERS, 0.3)
+
+
+def test_a_bracket_covers_a_jump_that_runs_across_the_cells_of_a_box():
+    def on_strip(_, actions):
+        return 1.0 * (abs(actions.sum(1) - 0.9) < 0.1)
+
+    margin = pb.performance_margin(
+        in_a_box(spot).replace(utility=on_strip),
+        agents.logit_response(),
+        lambda own, actions: on_strip(own, actions).mean(),
+        threshold=0.7,
+        bounds=(0, 1),
+    )
+    area = (1.0**2 - 0.8**2) / 2
+    expected = 1 / (1 + np.log(0.7 / 0.3 * (1 - area) / area))
+    assert_covers(pb.robustness(margin, width=0.02, max_draws=10**6), expected, width=0.15)
 
 
 @pytest.mark.parametrize(
