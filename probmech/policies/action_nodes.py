@@ -33,13 +33,18 @@ class Rivals(NamedTuple):
 
 
 class ActionNodes:
-    """About `count` along each side, and more on spikes."""
+    """About `count` along each side, and more on spikes. `thinning` scales the ordinary ones."""
 
     def __init__(
-        self, sampling: Sampling, peaks: NarrowPeaks, count: int, seed: np.random.SeedSequence
+        self,
+        sampling: Sampling,
+        peaks: NarrowPeaks,
+        count: int,
+        seed: np.random.SeedSequence,
+        thinning: float,
     ) -> None:
         self._sampling, self._peaks, self._count, self._seed = sampling, peaks, count, seed
-        self._terrain = sampling.terrains[1]
+        self._terrain, self._thinning = sampling.terrains[1], thinning
         self._special: list[Floats] = []  # along each side, nodes that always stay
         self._spikes: list[Spike] = []
         self._on_spikes = np.zeros(0)
@@ -61,9 +66,12 @@ class ActionNodes:
         with suppress(ModelError):  # the bounds need not hold where nobody ever plays
             self._add_spikes(uniform)
         return [
-            np.union1d(terrain.nodes(side, count - len(own), rng), np.r_[own, self._on_spikes])
+            np.union1d(self._laid(side, count - len(own), rng), np.r_[own, self._on_spikes])
             for side, own in enumerate(self._special)
         ]
+
+    def _laid(self, side: int, count: int, rng: np.random.Generator) -> Floats:
+        return self._terrain.nodes(side, max(round(count * self._thinning), 3), rng)
 
     def _add_spikes(self, rivals: Rivals) -> None:
         spikes, nodes = self._peaks.with_nodes(rivals.name, rivals.table_for)
@@ -90,7 +98,7 @@ class ActionNodes:
                 calls = SCAN_SHARE * work / sampling.work(1, 1, 1)
                 jumps = sampling.jumps_along(side, rivals.table_for, atoms, calls, seed)
             special = np.unique(np.concatenate([self._special[side], atoms, *jumps]))
-            laid = terrain.nodes(side, max(count - len(special), count // 2), rng)
+            laid = self._laid(side, max(count - len(special), count // 2), rng)
             # With another node just beside it, a kink would pass for a smooth peak.
             crowding = 1 + abs(laid[1:-1] - atoms[:, None]).argmin(1) if len(atoms) else []
             nodes.append(np.union1d(np.delete(laid, crowding), np.r_[special, on_spikes]))

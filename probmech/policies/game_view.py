@@ -12,6 +12,7 @@ from probmech.engine.execution.sampler import child
 from probmech.game.keywords import Params
 from probmech.game.policy import PolicyCall
 from probmech.game.reasoning import SURE, ByRole, Policy, Transform, Worth
+from probmech.policies.accuracy import Accuracy
 from probmech.policies.action_nodes import Rivals
 from probmech.policies.equilibrium.branches import Branch, branch_of
 from probmech.policies.equilibrium.equations import Equations, NoEquilibrium
@@ -58,12 +59,12 @@ class GameView:
         step: int,
         seed: np.random.SeedSequence,
         even_step: int | None = None,
-        checks: int | None = None,
+        purpose: Accuracy = Accuracy(),  # noqa: B008
     ) -> None:
         self.situation, self.params, self.step, self.seed = situation, situation.params, step, seed
         self._solves = solves
         self.grids = [
-            RoleGrid(situation, role, sampling, step, child(seed, role), even_step, checks)
+            RoleGrid(situation, role, sampling, step, child(seed, role), even_step, purpose)
             for role, sampling in enumerate(samplings)
         ]
         self.remarks: list[Remark] = []

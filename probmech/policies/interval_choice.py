@@ -61,15 +61,16 @@ class IntervalChoice:
     """Utilities are known at every combination of `nodes`, and last at the desired action.
 
     `desired_actions` is over (row, draw, side), with one draw unless the strategy is mixed.
+    `at_nodes` is for one rival in a box.
     """
 
     flagged = True
     missed = Missed()
 
     def __init__(
-        self, space: Interval, nodes: list[Floats], desired_actions: Floats, is_rival: bool = False
+        self, space: Interval, nodes: list[Floats], desired_actions: Floats, at_nodes: bool = False
     ) -> None:
-        self._is_rival = is_rival
+        self._at_nodes = at_nodes
         self.space, self.nodes, self._sides = space, nodes, sides_of(space)
         self.desired_at, self._pure = desired_actions.mean(1), desired_actions.shape[1] == 1
         self.desired_range = np.hstack([desired_actions.min(1), desired_actions.max(1)])
@@ -120,7 +121,7 @@ class IntervalChoice:
         if not self.space.shape:
             return _exponential(self.nodes[0], logs)
         low, width = self._cells()
-        if self._is_rival:
+        if self._at_nodes:
             # A cell may straddle a jump that no node follows, and so may those of any other grid.
             # Play that stays beside the nodes shows what comes of that.
             mass = np.exp(logs - logs.max(1, keepdims=True)) * width.prod(1)

@@ -6,12 +6,12 @@ cannot, since an interpolated action would fall off it. Nor can one in a box.
 
 from collections.abc import Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probmech.engine.execution.sampler import child
-from probmech.policies.sampling import Sampling, TablesFor
+from probmech.policies.sampling import Finding, Sampling, TablesFor
 from probmech.policies.situation import Beliefs
 from probmech.protocol import Floats, ModelError
 from probmech.tables.spikes import MAX_SPIKES, Spike, find_spikes, most_for_a_type, outline
@@ -61,27 +61,36 @@ class NarrowPeaks:
         return self._sampling.estimate(beliefs, table_for, types, shaped, self._seed, calls).gains
 
     def find(self, name: Hashable, beliefs: Beliefs, table_for: TablesFor) -> list[Spike]:
-        """Against the policy with that `name`."""
-        sampling, terrain, listed = self._sampling, self._terrain, self._listed
-        if (key := (name, beliefs.key)) not in sampling.spikes:
-            is_fruitless = len(sampling.spikes) > MAX_FRUITLESS and not any(
-                sampling.spikes.values()
-            )
-            if is_fruitless and beliefs.has_other_params:
+        """Against the policy with that `name`. Those that the first search found are left out."""
+        findings, key = self._sampling.findings, (name, beliefs.key)
+        if key not in findings:
+            later = [own.spikes for own in findings.values()][1:]
+            if beliefs.has_other_params and len(later) >= MAX_FRUITLESS and not any(later):
                 return []
-            shared = 0.0, sampling.tables(beliefs, table_for), beliefs.params.copy()
-            landmarks = partial(sampling.landmarks(beliefs), shared, terrain, self._seed)
-            gains = partial(self._gains, beliefs, table_for)
-            found = find_spikes(gains, landmarks, terrain, self._types, listed)
-            if most_for_a_type(found) > MAX_SPIKES:
-                raise ModelError(TOO_MANY)
-            span = np.inf if terrain.space.shape else terrain.high[0] - terrain.low[0]
-            sampling.spikes[key] = [
-                own._replace(is_fixed=own.is_fixed or listed)
-                for own in found
-                if own.width < span * (WIDE if own.is_fixed or listed else RESOLVED)
-            ]
-        return sampling.spikes[key]
+            findings[key] = self._search(beliefs, table_for, next(iter(findings.values()), None))
+        return findings[key].spikes
+
+    def _search(self, beliefs: Beliefs, table_for: TablesFor, first: Finding | None) -> Finding:
+        sampling, terrain, listed = self._sampling, self._terrain, self._listed
+        shared = 0.0, sampling.tables(beliefs, table_for), beliefs.params.copy()
+        seen = [np.zeros(0)]
+
+        def landmarks(*request: Any) -> list[Floats]:
+            found = sampling.landmarks(beliefs)(shared, terrain, self._seed, *request)
+            seen.extend(found)
+            return [np.setdiff1d(own, first.settled if first else []) for own in found]
+
+        gains = partial(self._gains, beliefs, table_for)
+        found = find_spikes(gains, landmarks, terrain, self._types, listed)
+        if most_for_a_type(found) > MAX_SPIKES:
+            raise ModelError(TOO_MANY)
+        if terrain.space.shape:
+            return Finding(found, np.zeros(0))
+        span, marks = terrain.high[0] - terrain.low[0], np.unique(np.concatenate(seen))
+        found = [own._replace(is_fixed=own.is_fixed or listed) for own in found]
+        found = [own for own in found if own.width < span * (WIDE if own.is_fixed else RESOLVED)]
+        reaches = np.reshape([own.reach for own in found if own.is_fixed], (-1, 2, 1))
+        return Finding(found, marks[((reaches[:, 0] <= marks) & (marks <= reaches[:, 1])).any(0)])
 
     def with_nodes(self, name: Hashable, table_for: TablesFor) -> tuple[list[Spike], Floats]:
         """The spikes under true beliefs, and nodes for those that can have them."""

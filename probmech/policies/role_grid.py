@@ -21,6 +21,7 @@ from probmech.game.spaces import Finite, Interval
 from probmech.play import rule_actions
 from probmech.play.symmetry import not_symmetric
 from probmech.policies import accuracy
+from probmech.policies.accuracy import Accuracy
 from probmech.policies.action_nodes import ActionNodes, Atoms, Rivals
 from probmech.policies.finite_choice import FiniteChoice
 from probmech.policies.interval_choice import IntervalChoice, Mixable
@@ -45,11 +46,11 @@ class RoleGrid:
         step: int,
         seed: np.random.SeedSequence,
         even_step: int | None,
-        checks: int | None = None,
+        purpose: Accuracy = Accuracy(),  # noqa: B008
     ) -> None:
         self._situation, self._role, self.sampling = situation, role, sampling
         self._step, self._seed, self._even_step = step, seed, even_step
-        self._checks = checks
+        self._purpose = purpose
         self.game: Game = situation.settled[role]
         self.classes = situation.classes[role]
         self.sides = interpolated_sides(self.game, even_step is not None)
@@ -82,14 +83,25 @@ class RoleGrid:
         return self.sampling.calls(self._step, *self.shape)
 
     @cached_property
+    def _checked(self) -> RoleGrid | None:
+        """The grid whose error this one serves to measure."""
+        if (step := self._purpose.checks) is None:
+            return None
+        even_step = None if self._even_step is None else step
+        return RoleGrid(self._situation, self._role, self.sampling, step, self._seed, even_step)
+
+    @cached_property
     def _caution(self) -> float:
-        """Makes errors twice those of the step being checked, lest both call a lead a tie."""
-        if self._checks is None:
+        """Makes errors twice those of the checked grid, lest both call a lead a tie."""
+        return max(2 * np.sqrt(self.calls / self._checked.calls), 1.0) if self._checked else 1.0
+
+    @property
+    def _thinning(self) -> float:
+        """Makes a rival's spacing twice the checked grid's, which one step in a box does not."""
+        is_rival = self._checked and self._checked._step > self._step
+        if not (self._checked and is_rival and self.sampling.actions.shape):
             return 1.0
-        even_step = None if self._even_step is None else self._checks
-        common = self._situation, self._role, self.sampling
-        checked = RoleGrid(*common, self._checks, self._seed, even_step)
-        return max(2 * np.sqrt(self.calls / checked.calls), 1.0)
+        return self._checked._action_count / 2 / self._action_count
 
     @property
     def draws(self) -> int:
@@ -173,8 +185,8 @@ class RoleGrid:
         actions = played.reshape(-1, played.shape[2], sides_of(space)) * 1.0
         if self._even_step is not None:
             return IntervalChoice(space, _even(space, self._action_count), actions)
-        is_rival = self._checks is not None and self._checks > self._step
-        return IntervalChoice(space, [np.zeros(0)] * sides_of(space), actions, is_rival)
+        at_nodes = self._thinning < 1 and self._purpose.sample == 1
+        return IntervalChoice(space, [np.zeros(0)] * sides_of(space), actions, at_nodes)
 
     @cached_property
     def even_spaces(self) -> list[Any]:
@@ -213,7 +225,7 @@ class RoleGrid:
         if self._even_step is not None or not isinstance(self.choice, IntervalChoice):
             return None
         peaks = NarrowPeaks(self.sampling, self.types, not self.sides, self._step)
-        return ActionNodes(self.sampling, peaks, self._action_count, self._seed)
+        return ActionNodes(self.sampling, peaks, self._action_count, self._seed, self._thinning)
 
     def place_actions(self, desired: Rivals, uniform: Rivals, everyones_reach: Floats) -> None:
         """Lay out the nodes of a catalogue agent's actions. Level 0 has no need of them."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,13 @@ LEAST_JUMP = 1e-5  # as a share of the gains; less may be a steep slope
 TablesFor = Callable[[PolicyCall], Floats]
 
 
+class Finding(NamedTuple):
+    """Of one search for narrow peaks."""
+
+    spikes: list[Spike]
+    settled: Floats  # the landmarks of those that get nodes
+
+
 def _given(view: object, gamma: float) -> None:
     """The others play a policy that comes with each request, so there is nothing to solve."""
 
@@ -64,7 +71,7 @@ class Sampling:
         self.replicates = REPLICATES * (2 if isinstance(self.actions, Finite) else 1)
         self.true_beliefs = Beliefs(situation, None, None, 0.0)
         self._jumps: list[list[Floats]] | None = None
-        self.spikes: dict[Hashable, list[Spike]] = {}  # those found so far, by policy and beliefs
+        self.findings: dict[Hashable, Finding] = {}  # by policy and beliefs; desired play first
 
     @cached_property
     def play(self) -> tuple[np.ndarray, np.ndarray]:

@@ -162,7 +162,7 @@ class Policies:
         seed = self._accuracy.stream(len(situation.roles), step, self._accuracy.sample)
         samplings = self._shared.samplings(for_tables)
         even = even_step if for_tables else None
-        return GameView(situation, samplings, solves, step, seed, even, self._accuracy.checks)
+        return GameView(situation, samplings, solves, step, seed, even, self._accuracy)
 
     def _view(self, for_tables: bool) -> Any:
         key = for_tables, self.step, 1 if self._only_declared_grids else self.step

@@ -140,11 +140,11 @@ def on_ticks(count):
 
 
 def test_a_logit_density_weighs_every_one_of_many_peaks():
-    ticks = game(on_ticks(63)).replace(utility=on_ticks(63))
+    ticks = game(on_ticks(65)).replace(utility=on_ticks(65))
     margin = pb.performance_margin(
         ticks,
         agents.logit_response(),
-        lambda own, actions: on_ticks(63)(own, actions).mean(),
+        lambda own, actions: on_ticks(65)(own, actions).mean(),
         threshold=0.5,
         bounds=(0, 1),
     )
@@ -153,7 +153,7 @@ def test_a_logit_density_weighs_every_one_of_many_peaks():
 
 def test_too_many_peaks_are_refused():
     with pytest.raises(pb.ModelError, match="more than 256 narrow peaks"):
-        pb.action_probs(game(on_ticks(1000)).replace(utility=on_ticks(1000)), THINKERS, 0.5)
+        pb.action_probs(game(on_ticks(300)).replace(utility=on_ticks(300)), THINKERS, 0.5)
 
 
 def moving(own, actions):
@@ -204,7 +204,7 @@ def test_a_bonus_in_a_box_is_refused():
 
 def test_a_bracket_covers_a_jump_that_runs_across_the_cells_of_a_box():
     def on_strip(_, actions):
-        return 1.0 * (abs(actions.sum(1) - 0.9) < 0.1)
+        return 1.0 * (abs(actions.sum(1) - 0.4) < 0.1)
 
     margin = pb.performance_margin(
         in_a_box(spot).replace(utility=on_strip),
@@ -213,7 +213,7 @@ def test_a_bracket_covers_a_jump_that_runs_across_the_cells_of_a_box():
         threshold=0.7,
         bounds=(0, 1),
     )
-    area = (1.0**2 - 0.8**2) / 2
+    area = (0.5**2 - 0.3**2) / 2
     expected = 1 / (1 + np.log(0.7 / 0.3 * (1 - area) / area))
     assert_covers(pb.robustness(margin, width=0.02, max_draws=10**6), expected, width=0.15)
 
