@@ -40,7 +40,11 @@ class Missed(NamedTuple):
     has_spikes: bool = False  # if so, the desired action may be on one, and says nothing of others
 
     def __or__(self, other: Missed) -> Missed:
-        return self._make(ours or theirs for ours, theirs in zip(self, other, strict=True))
+        return Missed(
+            self.by_best_response or other.by_best_response,
+            self.by_density or other.by_density,
+            self.has_spikes or other.has_spikes,
+        )
 
 
 class NarrowPeaks:
@@ -138,7 +142,7 @@ class NarrowPeaks:
 
 def _is_plain(leads: Floats, scale: float) -> bool:
     """Whether a lead shows on average and no replicate belies it."""
-    return leads.mean() > 1e-9 * scale and leads.min() >= 0
+    return bool(leads.mean() > 1e-9 * scale and leads.min() >= 0)
 
 
 def _shown(member: np.ndarray) -> str:

@@ -48,8 +48,9 @@ class Landmarks:
 
     def __init__(self, part: Gains, params: Params) -> None:
         assert part.actions is not None
+        one_action = part.actions[:1]
         one_type = None if part.types is None else part.types[:1]
-        part = replace(part, types=one_type, actions=part.actions[:1])
+        part = replace(part, types=one_type, actions=one_action)
         self._inputs = inputs = jax.tree.map(np.asarray, part.inputs(params, exact=False))
 
         def model(trace: TraceState, gamma: Array, inputs: Any) -> Array:
@@ -80,7 +81,7 @@ class Landmarks:
             (np.float64(0), program.tables, inputs),
             inputs["types"].repeat(self._lines, 0),
             np.zeros((self._lines, program.rows), np.uint32),
-            np.zeros((self._lines, POINTS, *part.actions.shape[1:])),  # type: ignore[union-attr]
+            one_action[None].repeat(self._lines, 0).repeat(POINTS, 1) * 1.0,
         )
         self._compiled = program.compile("gaps", kernel, *examples, options=LIGHT)
 
