@@ -136,8 +136,8 @@ class Landmarks:
             values = np.concatenate(
                 [gaps_at(whose[own], points[own]) for own in chunks(len(whose))]
             )
-            values = values.reshape(len(samples), len(pieces), values.shape[1], POINTS)
-            line, gap, at = _dips(values.swapaxes(1, 2).reshape(len(samples), -1, scanned))
+            by_sample = values.reshape(len(samples), len(pieces), values.shape[1], POINTS)
+            line, gap, at = _dips(np.concatenate(by_sample.swapaxes(0, 1), 2))
             found.append((samples[line], gap, scan[np.maximum(at - 1, 0)], scan[at + 1]))
         tracks = Tracks(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -135,6 +135,11 @@ def test_a_logit_density_ignores_a_single_action(place):
     np.testing.assert_allclose(with_bonus, without, atol=0.01)
 
 
+def test_a_utility_that_takes_no_difference_has_no_peak():
+    product = game(None, pb.Finite([1.0])).replace(utility=lambda own, actions: own * actions)
+    assert pb.action_probs(product, THINKERS, 1.0)[0, -1] == pytest.approx(1)
+
+
 def on_ticks(count):
     return lambda _, actions: 1.0 * (abs(actions * count - jnp.round(actions * count)) < 0.005)
 
