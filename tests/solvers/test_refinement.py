@@ -40,7 +40,10 @@ class Biased:
     def rivals(self):
         return [self._with(2 * self.bias, 0)]
 
-    def doubt(self, level):
+    def hesitant(self):
+        return self
+
+    def doubt(self, level, lasting=False):
         return "Who knows." if level >= self.doubtful_from else ""
 
     def for_question(self, seed):
