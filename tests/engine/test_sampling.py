@@ -97,7 +97,10 @@ def test_sums_do_not_stall_as_float32_would():
     assert sums.total[0, 0] == pytest.approx((2**25 + 1) * 0.9, rel=1e-12)
 
 
-def test_memory_does_not_grow_with_draws():
+def test_memory_does_not_grow_with_draws(monkeypatch):
+    # With more threads, the peak depends on how many calls happen to overlap.
+    monkeypatch.setattr("probmech.engine.execution.threads.THREADS", 1)
+
     def peak(size):
         sampler = margin.sampler(np.random.SeedSequence(0))
         tracemalloc.start()
