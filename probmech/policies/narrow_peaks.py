@@ -116,7 +116,9 @@ class NarrowPeaks:
         """A spike is missed if it beats every node, unless the best one is nearly as good."""
         terrain, missed = self._terrain, Missed()
         nodes = nodes.reshape(len(nodes), -1)
-        if not (spikes := [own for own in spikes if not (nodes == own.top).all(1).any()]):
+        in_a_box = bool(terrain.space.shape)
+        spikes = [own for own in spikes if in_a_box or not (nodes == own.top).all(1).any()]
+        if not spikes:
             return missed
         near = NEAR * (terrain.high - terrain.low) / len(nodes) ** (1 / nodes.shape[1])
         types, tops, feet = (
@@ -131,12 +133,14 @@ class NarrowPeaks:
                 best = gains[:, 2 * len(spikes) :].mean(0).argmax()
                 lead, height = top - gains[:, 2 * len(spikes) + best], abs(top - foot).mean()
                 is_far = (abs(nodes[best] - spike.top) > near).any()
-                if _is_plain(lead, height) and (is_far or lead.mean() > height / 2):
-                    why = REFUSAL.format(type=_shown(spike.own_type), top=_shown(spike.top))
-                    if _is_plain(top, height):  # it beats the desired action too
-                        missed = missed._replace(by_best_response=why)
-                    if spike.width:
-                        missed = missed._replace(by_density=why)
+                is_missed = _is_plain(lead, height) and (is_far or lead.mean() > height / 2)
+                # A node on the spike is not enough for a density, which fills the node's cell.
+                is_smeared = in_a_box and lead.mean() > -height / 2
+                why = REFUSAL.format(type=_shown(spike.own_type), top=_shown(spike.top))
+                if is_missed and _is_plain(top, height):  # it beats the desired action too
+                    missed = missed._replace(by_best_response=why)
+                if spike.width and (is_missed or is_smeared):
+                    missed = missed._replace(by_density=why)
         return missed._replace(has_spikes=True)
 
 

@@ -207,6 +207,12 @@ def test_a_bonus_in_a_box_is_refused():
         robustness(in_a_box(spot), THINKERS, 0.3)
 
 
+def test_a_density_is_refused_a_strip_that_is_thinner_than_its_cells():
+    strip = in_a_box(lambda actions: 1.0 * (abs(actions.sum(1) - 0.4) < 0.02))
+    with pytest.raises(pb.ModelError, match="narrow peak"):
+        pb.action_probs(strip, agents.logit_response(), 0.1)
+
+
 def test_a_bracket_covers_a_jump_that_runs_across_the_cells_of_a_box():
     def on_strip(_, actions):
         return 1.0 * (abs(actions.sum(1) - 0.4) < 0.1)
